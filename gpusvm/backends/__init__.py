@@ -1,0 +1,1 @@
+"""The steps of a round, on each kind of hardware."""

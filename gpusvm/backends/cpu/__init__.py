@@ -1,0 +1,1 @@
+"""The CPU backend: the only code that imports Numba."""

@@ -1,0 +1,44 @@
+"""How the hot loops are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The loops allocate nothing, so they need no reference counts (_nrt), and no fast-math: the same
+# pair of rows must give the same kernel value wherever it is computed.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Numba notices a change only in a function's own file, not in those of the functions it calls.
+_PACKAGE = Path(__file__).parents[2]
+_SOURCES = [
+    *sorted(_PACKAGE.glob("backends/cpu/*.py")),
+    _PACKAGE / "backends/protocol.py",
+    _PACKAGE / "core/kernel.py",
+    _PACKAGE / "core/expansion.py",
+]
+_FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def compiled(function: Function) -> Function:
+    """A loop that Python calls: it releases the GIL, and is cached on disk where possible."""
+    function.__qualname__ += f"_{_FINGERPRINT:08x}"
+    try:
+        return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no writable folder for the cache
+        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a compiled loop."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def called(function: Function) -> Function:
+    """A piece of a compiled loop that is long enough to be worth a call."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))

@@ -1,0 +1,70 @@
+"""The kernel formulas, from inner products and squared norms."""
+
+import math
+
+from gpusvm.backends.cpu.jit import inlined
+from gpusvm.backends.cpu.simd import (
+    VECTOR_BYTES,
+    Vector,
+    fma,
+    lane_count,
+    load,
+    maximum,
+    minimum,
+    shift_exponent,
+    splat,
+    store,
+)
+from gpusvm.core.arrays import Array
+from gpusvm.core.kernel import POLY, RBF, SIGMOID, Kernel
+
+_LOG2_E = math.log2(math.e)
+_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
+
+
+@inlined
+def _exp2(x: Vector, like: Array) -> Vector:
+    """2ˣ to the last bit or two, as 2^round(x) times a series in the remainder."""
+    single = lane_count(like) * 4 == VECTOR_BYTES
+    limit = 80.0 if single else 900.0  # clear of subnormal numbers, which are slow
+    rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to a whole number
+    terms = 8 if single else 14
+    x = minimum(maximum(x, -limit), limit)
+    biased = x + rounder
+    remainder = x - (biased - rounder)
+    series = splat(like, _EXP2_SERIES[terms - 1])
+    for n in range(2, terms + 1):
+        series = fma(series, remainder, _EXP2_SERIES[terms - n])
+    return shift_exponent(series, biased)
+
+
+@inlined
+def _power(base: Vector, exponent: int, like: Array) -> Vector:
+    result = splat(like, 1.0)
+    while exponent > 0:
+        if exponent & 1:
+            result = result * base
+        base = base * base
+        exponent >>= 1
+    return result
+
+
+@inlined
+def apply_kernel(
+    kernel: Kernel, strip: Array, lane_norms: Vector, norms: Array, columns: Array
+) -> None:
+    """Turn the strip's inner products, one vector for each of ``columns``, into kernel values."""
+    lanes = lane_count(strip)
+    if kernel.kind == RBF:
+        for c in range(len(columns)):
+            distance = fma(load(strip, c * lanes), -2.0, lane_norms + norms[columns[c]])
+            store(strip, c * lanes, _exp2(distance * (-kernel.gamma * _LOG2_E), strip))
+    elif kernel.kind == POLY:
+        for c in range(len(columns)):
+            base = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)
+            store(strip, c * lanes, _power(base, kernel.degree, strip))
+    elif kernel.kind == SIGMOID:
+        for c in range(len(columns)):
+            argument = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)
+            grown = _exp2(argument * (2 * _LOG2_E), strip)
+            store(strip, c * lanes, (grown - 1.0) / (grown + 1.0))

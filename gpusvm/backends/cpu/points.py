@@ -1,0 +1,97 @@
+"""Data rows, prepared for the tile loops: moved to the kernel's origin, cast and measured."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.threads import share
+from gpusvm.core.arrays import Array, Precision, offsets_of, spread
+
+# A listed entry costs about this many dense ones in an inner product.
+_LISTED_ENTRY_COST = 4
+_COPY_COST = 50  # of one element, in multiply-adds
+_KERNEL_FUNCTION_COST = 16
+
+
+class Points(NamedTuple):
+    """Row r holds values[starts[r]:starts[r + 1]]: every feature, or only those listed."""
+
+    values: Array
+    features: Array  # int32, beside values; empty unless listed
+    starts: Array  # (rows + 1,) int64
+    norms: Array  # (rows,) squared lengths
+    n_features: int
+    listed: bool
+
+
+def value_cost(points: Points) -> float:
+    """The work of one kernel value against a row of ``points``, in float32 multiply-adds."""
+    entries = len(points.values) / max(len(points.norms), 1)
+    product = entries * (_LISTED_ENTRY_COST if points.listed else 1)
+    return (product + _KERNEL_FUNCTION_COST) * points.values.itemsize / 4
+
+
+def mostly_zero(X: Array, origin: Array) -> bool:
+    """Whether inner products are faster over listed entries, as with one-hot features."""
+    sample = X[spread(len(X), 63)]
+    return bool(np.count_nonzero(sample != origin) * _LISTED_ENTRY_COST < sample.size)
+
+
+def prepare(X: Array, rows: Array, origin: Array, precision: Precision, listed: bool) -> Points:
+    """The given rows of a C-ordered float32 or float64 matrix."""
+    X = X.view()
+    X.flags.writeable = False  # one compiled signature, whatever the caller's flag
+    n_rows, n_features = len(rows), X.shape[1]
+    work = n_rows * n_features * _COPY_COST
+    if listed:
+        counts = np.empty(n_rows, np.int64)
+        share(lambda a, b: _count_entries(X, rows[a:b], origin, counts[a:b]), n_rows, work)
+        starts = offsets_of(counts)
+    else:
+        starts = np.arange(n_rows + 1, dtype=np.int64) * n_features
+    points = Points(
+        np.empty(starts[-1], precision),
+        np.empty(starts[-1] if listed else 0, np.int32),
+        starts,
+        np.empty(n_rows, precision),
+        n_features,
+        listed,
+    )
+    share(lambda a, b: _fill(X, rows, origin, points, a, b), n_rows, work)
+    return points
+
+
+@compiled
+def _count_entries(X: Array, rows: Array, origin: Array, counts: Array) -> None:
+    for r in range(len(rows)):
+        x = X[rows[r]]
+        count = 0
+        for k in range(len(x)):
+            count += x[k] != origin[k]
+        counts[r] = count
+
+
+@compiled
+def _fill(X: Array, rows: Array, origin: Array, points: Points, start: int, stop: int) -> None:
+    for r in range(start, stop):
+        x = X[rows[r]]
+        values = points.values[points.starts[r] : points.starts[r + 1]]
+        if points.listed:
+            features = points.features[points.starts[r] : points.starts[r + 1]]
+            k = entry = 0
+            while entry < len(values):  # written every time and kept if nonzero: no branch to miss
+                values[entry] = x[k] - origin[k]
+                features[entry] = k
+                entry += x[k] != origin[k]
+                k += 1
+        else:
+            for k in range(len(x)):
+                values[k] = x[k] - origin[k]
+        even = odd = 0.0
+        for k in range(len(values) // 2):
+            even += np.float64(values[2 * k]) * values[2 * k]
+            odd += np.float64(values[2 * k + 1]) * values[2 * k + 1]
+        if len(values) % 2:
+            even += np.float64(values[-1]) * values[-1]
+        points.norms[r] = even + odd

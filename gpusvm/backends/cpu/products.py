@@ -1,0 +1,86 @@
+"""What is done with kernel values: store them, or multiply them by weights at once."""
+
+from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.points import Points
+from gpusvm.backends.cpu.simd import add_to_float64, fma, lane_count, load, splat, store
+from gpusvm.backends.cpu.tiles import STRIP, Tile, fill_strip, load_panel
+from gpusvm.core.arrays import Array
+from gpusvm.core.expansion import Runs
+from gpusvm.core.kernel import Kernel
+
+_STREAMS = 8  # stored rows read side by side; the prefetcher follows this many
+
+
+@compiled
+def store_values(
+    tile: Tile, kernel: Kernel, points: Points, rows: Array, columns: Array, out: Array, at: Array
+) -> None:
+    """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
+    lanes = lane_count(out)
+    for r in range(0, len(rows), lanes):
+        load_panel(tile, points, rows[r:])
+        for first in range(0, len(columns), STRIP):
+            some = columns[first : first + STRIP]
+            fill_strip(tile, kernel, points, some)
+            for c in range(len(some)):
+                store(out, at[first + c] + r, load(tile.strip, c * lanes))
+
+
+@compiled
+def add_products(
+    tile: Tile,
+    kernel: Kernel,
+    points: Points,
+    rows: Array,
+    columns: Array,
+    weights: Array,
+    out: Array,
+) -> None:
+    """out[r] += Σ K(rows[r], columns[c]) · weights[c]; out is float64, padded to whole vectors."""
+    lanes = lane_count(tile.strip)
+    for r in range(0, len(rows), lanes):
+        load_panel(tile, points, rows[r:])
+        for first in range(0, len(columns), STRIP):
+            some = columns[first : first + STRIP]
+            fill_strip(tile, kernel, points, some)
+            sums = splat(tile.strip, 0.0)
+            for c in range(len(some)):
+                sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
+            add_to_float64(out, r, sums)
+
+
+@compiled
+def add_stored_products(
+    stored: Array, at: Array, weights: Array, start: int, stop: int, out: Array
+) -> None:
+    """out[r] += Σ stored[at[c] + r] · weights[c], for r from start to stop in whole vectors."""
+    for first in range(0, len(at), _STREAMS):
+        for r in range(start, stop, lane_count(stored)):
+            sums = splat(stored, 0.0)
+            for c in range(first, min(first + _STREAMS, len(at))):
+                sums = fma(load(stored, at[c] + r), weights[c], sums)
+            add_to_float64(out, r, sums)
+
+
+@compiled
+def add_expansion(
+    tile: Tile,
+    kernel: Kernel,
+    row_points: Points,
+    rows: Array,
+    points: Points,
+    columns: Array,
+    runs: Runs,
+    out: Array,
+) -> None:
+    """Add an expansion's values to out, which is (panels, outputs, lanes) float64."""
+    lanes = lane_count(tile.strip)
+    for panel in range(len(out)):
+        load_panel(tile, row_points, rows[panel * lanes :])
+        for block in range(len(runs.block_starts) - 1):
+            fill_strip(tile, kernel, points, columns[block * STRIP : (block + 1) * STRIP])
+            for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
+                sums = splat(tile.strip, 0.0)
+                for term in range(runs.term_starts[run], runs.term_starts[run + 1]):
+                    sums = fma(load(tile.strip, runs.slots[term] * lanes), runs.weights[term], sums)
+                add_to_float64(out[panel], runs.outputs[run] * lanes, sums)

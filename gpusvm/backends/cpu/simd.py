@@ -1,0 +1,245 @@
+"""A vector type for Numba, several machine registers wide.
+
+LLVM splits a ``Vector`` into whatever registers the processor has. Writing the loops on it keeps
+a tile of inner products in registers, which no auto-vectorised loop does. Vectors support
+``+ - * /``, with each other and with scalars, and the functions below. Offsets count elements
+from the start of a contiguous array and are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
+
+from gpusvm.core.arrays import Array
+
+Vector: TypeAlias = Any
+_INT = ir.IntType(32)
+
+
+def _has_avx512() -> bool:
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return "+avx512f" in features
+
+
+# Six vectors of sums and one of operands must fit in the register file.
+VECTOR_BYTES = 256 if _has_avx512() else 64
+SQUARE = 8  # the side of the blocks that transpose_square moves
+
+
+def lanes_of(dtype: DTypeLike) -> int:
+    return VECTOR_BYTES // np.dtype(dtype).itemsize
+
+
+def aligned_empty(size: int, dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no register straddles two."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    raw = np.empty(n_bytes + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + n_bytes].view(dtype)
+
+
+class VectorType(types.Type):
+    def __init__(self, element: types.Float) -> None:
+        self.element = element
+        self.lanes = VECTOR_BYTES * 8 // element.bitwidth
+        scalar = ir.FloatType() if element.bitwidth == 32 else ir.DoubleType()
+        self.llvm = ir.VectorType(scalar, self.lanes)
+        super().__init__(f"Vector({element})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(picks))(picks))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: VectorType) -> Any:
+    if isinstance(given, VectorType):
+        return value
+    scalar = context.cast(builder, value, given, vector.element)
+    single = builder.insert_element(vector.llvm(ir.Undefined), scalar, _INT(0))
+    return _shuffle(builder, single, single, [0] * vector.lanes)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, to: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
+
+
+def _lanewise(function: Any, arity: int, build: Callable[..., Any]) -> Any:
+    """Define ``function`` on vectors. Scalars among its arguments fill every lane."""
+
+    def result_type(given: tuple[Any, ...]) -> VectorType | None:
+        return next((each for each in given if isinstance(each, VectorType)), None)
+
+    typers = {
+        2: lambda a, b: result_type((a, b)),
+        3: lambda a, b, c: result_type((a, b, c)),
+        4: lambda a, b, c, d: result_type((a, b, c, d)),
+    }
+    type_callable(function)(lambda _: typers[arity])
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        vector = signature.return_type
+        return build(builder, *(_as_vector(context, builder, *pair, vector) for pair in pairs))
+
+    for first_vector in range(arity):
+        rest = [types.Any] * (arity - first_vector - 1)
+        lower_builtin(function, *[types.Number] * first_vector, VectorType, *rest)(lower)
+    return function
+
+
+def _build_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
+    kind = ir.FunctionType(a.type, [a.type] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+
+
+def _chooser(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b, yes, no: builder.select(
+        builder.fcmp_ordered(comparison, a, b), yes, no
+    )
+
+
+def _build_shift_exponent(builder: Any, value: Any, biased: Any) -> Any:
+    bits, mantissa = (32, 23) if value.type.element == ir.FloatType() else (64, 52)
+    integers = ir.VectorType(ir.IntType(bits), value.type.count)
+    shift = builder.shl(builder.bitcast(biased, integers), integers(mantissa))
+    return builder.bitcast(builder.add(builder.bitcast(value, integers), shift), value.type)
+
+
+def _operation(arity: int, build: Callable[..., Any]) -> Callable[..., Vector]:
+    def compiled_only(*_: Vector) -> Vector:
+        raise TypeError("vector operations exist only inside compiled loops")
+
+    return _lanewise(compiled_only, arity, build)
+
+
+_lanewise(operator.add, 2, ir.IRBuilder.fadd)
+_lanewise(operator.sub, 2, ir.IRBuilder.fsub)
+_lanewise(operator.mul, 2, ir.IRBuilder.fmul)
+_lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
+
+# fma(a, b, c) is a · b + c.
+fma = _operation(3, _build_fma)
+# if_above(a, b, yes, no) is yes where a > b; if_at_least likewise where a ≥ b. NaN gives no.
+if_above = _operation(4, _chooser(">"))
+if_at_least = _operation(4, _chooser(">="))
+# maximum(a, b) and minimum(a, b) give b where a is NaN.
+maximum = _operation(2, lambda builder, a, b: _chooser(">")(builder, a, b, a, b))
+minimum = _operation(2, lambda builder, a, b: _chooser("<")(builder, a, b, a, b))
+# shift_exponent(x, biased) is x · 2ⁿ, where the lowest mantissa bits of biased hold n.
+shift_exponent = _operation(2, _build_shift_exponent)
+
+
+@intrinsic
+def lane_count(typing: Any, array: Any) -> Any:
+    """The lanes of a vector with the array's element type."""
+    lanes = VectorType(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+
+
+@intrinsic
+def lane_numbers(typing: Any, array: Any) -> Any:
+    """0, 1, 2, ... in the array's element type."""
+    vector = VectorType(array.dtype)
+    return vector(array), lambda *_: vector.llvm([float(lane) for lane in range(vector.lanes)])
+
+
+@intrinsic
+def splat(typing: Any, array: Any, value: Any) -> Any:
+    """``value`` in every lane, in the array's element type."""
+    vector = VectorType(array.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _as_vector(context, builder, values[1], signature.args[1], vector)
+
+    return vector(array, value), build
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any) -> Any:
+    vector = VectorType(array.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, *values, vector.llvm), align=1)
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = _pointer(context, builder, array, values[0], values[1], vector.llvm)
+        builder.store(values[2], at, align=1)
+
+    return types.void(array, types.intp, VectorType(array.dtype)), build
+
+
+@intrinsic
+def add_to_float64(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Add each lane to its element of a float64 array."""
+    wide = ir.VectorType(ir.DoubleType(), vector.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = _pointer(context, builder, array, values[0], values[1], wide)
+        addend = builder.fpext(values[2], wide)
+        builder.store(builder.fadd(builder.load(at, align=1), addend), at, align=1)
+
+    return types.void(array, types.intp, vector), build
+
+
+@intrinsic
+def largest(typing: Any, vector: Any) -> Any:
+    """The greatest lane."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rest = values[0]
+        while (half := rest.type.count // 2) > 0:
+            a = _shuffle(builder, rest, rest, list(range(half)))
+            b = _shuffle(builder, rest, rest, list(range(half, 2 * half)))
+            rest = _chooser(">")(builder, a, b, a, b)
+        return builder.extract_element(rest, _INT(0))
+
+    return vector.element(vector), build
+
+
+@intrinsic
+def transpose_square(
+    typing: Any, source: Any, starts: Any, shift: Any, out: Any, offset: Any, stride: Any
+) -> Any:
+    """out[offset + k · stride + r] = source[starts[r] + shift + k], for r and k below SQUARE."""
+    line = ir.VectorType(VectorType(source.dtype).llvm.element, SQUARE)
+    half = SQUARE // 2
+    zips = [[base + k // 2 + k % 2 * SQUARE for k in range(SQUARE)] for base in (0, half)]
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source_value, starts_value, shift_value, out_value, at, stride_value = values
+        lines = []
+        for r in range(SQUARE):
+            slot = _pointer(context, builder, starts, starts_value, _INT(r), shift_value.type)
+            start = builder.add(builder.load(slot), shift_value)
+            from_here = _pointer(context, builder, source, source_value, start, line)
+            lines.append(builder.load(from_here, align=1))
+        for _ in range(SQUARE.bit_length() - 1):  # log₂ perfect shuffles make a transpose
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [_shuffle(builder, a, b, picks) for a, b in pairs for picks in zips]
+        for each in lines:
+            builder.store(each, _pointer(context, builder, out, out_value, at, line), align=1)
+            at = builder.add(at, stride_value)
+
+    return types.void(source, starts, types.intp, out, types.intp, types.intp), build

@@ -1,0 +1,138 @@
+"""Second-order SMO within one block of kernel values.
+
+A step raises the variable i with the least gradient and lowers the partner j that promises the
+greatest fall in the objective, (g[j] - g[i])² / curvature. Ties go to the highest index, as in
+LIBSVM. With two groups, steps alternate between them.
+"""
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import compiled, inlined
+from gpusvm.backends.cpu.selection import Variables, extremes
+from gpusvm.backends.cpu.simd import (
+    Vector,
+    fma,
+    if_at_least,
+    lane_count,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    splat,
+    store,
+)
+from gpusvm.backends.protocol import GOAL_OVERSHOOT, LEAST_CURVATURE
+from gpusvm.core.arrays import Array
+
+# The block's side arrays, each a line as long as a padded row. A barrier is 0 where a variable of
+# that group can move that way and -inf elsewhere, so adding it rules a candidate out.
+_GRADIENT, _DIAGONAL, _RISE_BARRIER, _FALL_BARRIER = 0, 1, 2, 4
+LINES = 6
+
+
+@inlined
+def padded(size: int, like: Array) -> int:
+    return -(-size // lane_count(like)) * lane_count(like)
+
+
+@inlined
+def _set_barriers(lines: Array, stride: int, variables: Variables, v: int, k: int) -> None:
+    beta, at = variables.beta[v], variables.group[v] * stride + k
+    lines[_RISE_BARRIER * stride + at] = 0.0 if beta < variables.upper[v] else -np.inf
+    lines[_FALL_BARRIER * stride + at] = 0.0 if beta > variables.lower[v] else -np.inf
+
+
+@inlined
+def _winner(best: Vector, starts: Vector, like: Array) -> tuple[int, float]:
+    """The index and value of the greatest lane, given where each lane's vector started."""
+    top = largest(best)
+    return int(largest(if_at_least(best, top, starts + lane_numbers(like), 0.0))), top
+
+
+@inlined
+def _move_and_find_first(
+    block: Array, lines: Array, stride: int, i: int, j: int, step: float, group: int
+) -> tuple[int, float]:
+    """Apply a step to the gradient; return the group's rising variable with the least gradient."""
+    best, starts = splat(block, -np.inf), splat(block, 0.0)
+    for k in range(0, stride, lane_count(block)):
+        change = load(block, i * stride + k) - load(block, j * stride + k)
+        gradient = fma(change, step, load(lines, _GRADIENT * stride + k))
+        store(lines, _GRADIENT * stride + k, gradient)
+        key = load(lines, (_RISE_BARRIER + group) * stride + k) - gradient
+        best, starts = maximum(key, best), if_at_least(key, best, k, starts)
+    index, top = _winner(best, starts, block)
+    return index, -top
+
+
+@inlined
+def _find_partner(
+    block: Array, lines: Array, stride: int, i: int, least: float, group: int
+) -> tuple[int, float]:
+    """The best partner for i, whose gradient is ``least``, and the group's gap."""
+    best = starts = gap = splat(block, 0.0)
+    own = lines[_DIAGONAL * stride + i]
+    for k in range(0, stride, lane_count(block)):
+        gradient = load(lines, _GRADIENT * stride + k)
+        rise = maximum(gradient - least + load(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
+        curvature = fma(load(block, i * stride + k), -2.0, load(lines, _DIAGONAL * stride + k) + own)
+        gain = rise * rise / maximum(curvature, LEAST_CURVATURE)
+        gap = maximum(rise, gap)
+        best, starts = maximum(gain, best), if_at_least(gain, best, k, starts)
+    index, top = _winner(best, starts, block)
+    return index, largest(gap) if top > 0 else 0.0
+
+
+@compiled
+def solve_block(
+    block: Array,
+    lines: Array,
+    variables: Variables,
+    members: Array,
+    goal: float,
+    reduction: float,
+    max_steps: int,
+) -> int:
+    """Improve the members' β until their gap is ``reduction`` of what it was, or under ``goal``.
+
+    Leaves f alone, and returns the number of steps.
+    """
+    size = len(members)
+    stride = padded(size, block)
+    for k in range(0, LINES * stride, lane_count(lines)):
+        store(lines, k, splat(lines, 0.0 if k < _RISE_BARRIER * stride else -np.inf))
+    stop = goal * GOAL_OVERSHOOT
+    for group in range(variables.n_groups):
+        low, high = extremes(variables, members, group)
+        stop = max(stop, reduction * (high - low))
+        # Only differences matter, and float32 keeps those best near zero.
+        middle = (low + high) / 2 if high > low and block.itemsize == 4 else 0.0
+        for k in range(size):
+            if variables.group[members[k]] == group:
+                lines[_GRADIENT * stride + k] = variables.f[members[k]] - middle
+                lines[_DIAGONAL * stride + k] = block[k * stride + k]
+                _set_barriers(lines, stride, variables, members[k], k)
+
+    steps = settled_groups = group = i = j = 0
+    step = 0.0
+    while steps < max_steps and settled_groups < variables.n_groups:
+        i, least = _move_and_find_first(block, lines, stride, i, j, step, group)
+        i = min(i, size - 1)  # with no candidate, the padding wins
+        j, gap = _find_partner(block, lines, stride, i, least, group)
+        group = variables.n_groups - 1 - group
+        if not gap > stop:
+            j, step = i, 0.0
+            settled_groups += 1
+            continue
+        up, down, beta = members[i], members[j], variables.beta
+        diagonals = lines[_DIAGONAL * stride + i] + lines[_DIAGONAL * stride + j]
+        curvature = max(diagonals - 2.0 * block[i * stride + j], LEAST_CURVATURE)
+        room_up, room_down = variables.upper[up] - beta[up], beta[down] - variables.lower[down]
+        step = min((lines[_GRADIENT * stride + j] - least) / curvature, room_up, room_down)
+        beta[up] = variables.upper[up] if step == room_up else beta[up] + step
+        beta[down] = variables.lower[down] if step == room_down else beta[down] - step
+        _set_barriers(lines, stride, variables, up, i)
+        _set_barriers(lines, stride, variables, down, j)
+        steps += 1
+        settled_groups = 0
+    return steps

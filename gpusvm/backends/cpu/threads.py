@@ -1,0 +1,103 @@
+"""Sharing a range of work among threads. The compiled loops release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+# Work is counted in multiply-adds; a core does some 50 billion a second.
+_WORTH_A_THREAD = 8e6
+_LONGEST_PIECE = 4e9  # Ctrl-C is noticed between pieces
+_PIECES_PER_THREAD = 4
+
+_local = threading.local()
+
+
+class _AbandonedError(Exception):
+    """Another thread of the same job failed, or the user pressed Ctrl-C."""
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpusvm")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads
+
+
+@cache
+def _limits() -> tuple[int, ThreadpoolController]:
+    return cpu_count(), ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or fewer where BLAS has been limited.
+
+    Following BLAS makes OMP_NUM_THREADS, threadpool_limits and joblib's workers all apply.
+    """
+    cores, blas = _limits()
+    return min([cores, *(library.num_threads or cores for library in blas.lib_controllers)])
+
+
+def share(run: Callable[[int, int], object], size: int, work: float, multiple: int = 1) -> None:
+    """Call ``run(start, stop)`` over pieces of ``range(size)`` that cost ``work`` in all.
+
+    Pieces start at multiples of ``multiple``. Inside a piece, further calls stay on their thread.
+    """
+    units = -(-size // multiple)
+    worthwhile = min(int(work / _WORTH_A_THREAD), units)
+    threads = min(thread_count(), worthwhile) if worthwhile > 1 and _job() is None else 1
+    pieces = int(work / _LONGEST_PIECE) + 1
+    if threads > 1:
+        pieces = max(pieces, threads * min(_PIECES_PER_THREAD, worthwhile // threads))
+    step = max(-(-units // pieces), 1) * multiple
+    share_each(lambda k: run(k * step, min((k + 1) * step, size)), -(-size // step), threads)
+
+
+def share_each(run: Callable[[int], object], count: int, threads: int) -> None:
+    """Call ``run`` on every number below ``count``, handing them out in order."""
+    numbers = iter(range(count))
+
+    def drain(failure: list[BaseException] | None) -> None:
+        for number in numbers:
+            if failure:
+                raise _AbandonedError
+            run(number)
+
+    if min(threads, count) > 1:
+        _run_together(drain, min(threads, count))
+    else:
+        drain(_job())
+
+
+def _job() -> list[BaseException] | None:
+    """The failures of the shared job that this thread is working on, if there is one."""
+    return getattr(_local, "failure", None)
+
+
+def _run_together(drain: Callable[[list[BaseException]], None], threads: int) -> None:
+    failure: list[BaseException] = []
+
+    def take_part() -> None:
+        _local.failure = failure
+        try:
+            drain(failure)
+        except BaseException as error:
+            failure.append(error)
+        finally:
+            _local.failure = None
+
+    helpers = [_pool().submit(take_part) for _ in range(threads - 1)]
+    try:
+        take_part()
+        wait([helper for helper in helpers if not helper.cancel()])
+    except BaseException as error:
+        failure.append(error)
+    if failure:
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise failure.pop(0)

@@ -1,0 +1,54 @@
+"""Kernel values over prepared points, computed on all threads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cpu.points import Points, value_cost
+from gpusvm.backends.cpu.products import add_products, store_values
+from gpusvm.backends.cpu.simd import lanes_of
+from gpusvm.backends.cpu.threads import share
+from gpusvm.backends.cpu.tiles import new_tile
+from gpusvm.core.arrays import Array, round_up
+from gpusvm.core.kernel import Kernel
+
+
+class KernelValues(NamedTuple):
+    """Rows and columns are int32 indices into ``points``."""
+
+    kernel: Kernel
+    points: Points
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.points.values.dtype
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.dtype)
+
+    @property
+    def cost(self) -> float:
+        return value_cost(self.points)
+
+    def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
+        """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
+        kernel, points = self
+
+        def run(a: int, b: int) -> None:
+            store_values(new_tile(points), kernel, points, rows[a:b], columns, out[a:], at)
+
+        share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
+
+    def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """K[rows, columns] · weights."""
+        kernel, points = self
+        out = np.zeros(round_up(len(rows), self.lanes))
+        weights = weights.astype(self.dtype)
+
+        def run(a: int, b: int) -> None:
+            add_products(new_tile(points), kernel, points, rows[a:b], columns, weights, out[a:])
+
+        if len(columns):
+            share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
+        return out[: len(rows)]

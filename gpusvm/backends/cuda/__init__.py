@@ -1,0 +1,1 @@
+"""The CUDA backend: host code for the kernels in kernels_cuda/."""

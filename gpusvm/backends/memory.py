@@ -1,0 +1,63 @@
+"""How much host memory a fit may use for kernel values."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_SHARE_OF_AVAILABLE = 0.25
+_ASSUMED_AVAILABLE = 2 << 30  # where the system does not say
+
+# The control-group files of each version: the mount, the limit, the usage, and the line of
+# memory.stat for file cache, which counts as usage but is given back on demand.
+_GROUP_FILES = {
+    "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    "memory": (
+        "sys/fs/cgroup/memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+    ),
+}
+
+
+def automatic_cache_bytes() -> int:
+    return int(available_bytes() * _SHARE_OF_AVAILABLE)
+
+
+def available_bytes(root: Path = Path("/")) -> int:
+    """What the machine can still give, within the limits of this process's container."""
+    return max(min([_machine_room(root), *_container_rooms(root)]), 0)
+
+
+def _machine_room(root: Path) -> int:
+    kibibytes = _table(root / "proc/meminfo").get("MemAvailable:")
+    if kibibytes is not None:
+        return kibibytes * 1024
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return _ASSUMED_AVAILABLE
+
+
+def _container_rooms(root: Path) -> Iterator[int]:
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller not in _GROUP_FILES:
+            continue
+        mount, limit_file, usage_file, cache_line = _GROUP_FILES[controller]
+        own = Path(group.lstrip("/"))
+        for folder in (root / mount / each for each in (own, *own.parents)):
+            limit = _text(folder / limit_file).strip()
+            if limit.isdigit() and int(limit) < 1 << 60:
+                used = int(_text(folder / usage_file) or 0)
+                yield int(limit) - used + _table(folder / "memory.stat").get(cache_line, 0)
+
+
+def _table(path: Path) -> dict[str, int]:
+    return {name: int(value) for name, value, *_ in map(str.split, _text(path).splitlines())}
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,136 @@
+"""What the solver asks of a backend. reference.py spells out each step in plain NumPy."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import Kernel
+from gpusvm.core.problem import State
+
+# A block is solved until its gap is this share of its first gap, or this share of the goal. It
+# overshoots the goal so that rounding does not call for another round.
+BLOCK_REDUCTION = 0.1
+GOAL_OVERSHOOT = 0.9
+BLOCK_STEPS_PER_VARIABLE = 50
+LEAST_CURVATURE = 1e-12  # stands in along flat or concave directions, as in LIBSVM
+
+# A variable's *slack* is how far f is from making it part of a violating pair. Band 0 holds the
+# variables with negative slack, and band b those with less than gap · FIRST_MARGIN · 2^(b - 1).
+BANDS = 16
+FIRST_MARGIN = 1 / 32
+
+
+class Task(NamedTuple):
+    """What the next rounds are to do for one problem."""
+
+    problem: int
+    active: int  # how many variables take part: a prefix of the workspace's order
+    q: int  # the working set's size; all active variables if they are no more than this
+    goal: float  # a round does nothing once the active variables' gap is this small
+    step_limit: int  # on the problem's total of pair steps
+
+
+class Report(NamedTuple):
+    """The standing of one problem's active variables."""
+
+    gap: float
+    magnitude: float  # of the f values that make the gap
+    steps: int
+    within: Array  # (BANDS,): the variables in each band or a lower one
+
+
+class Level(NamedTuple):
+    """A shrinking of one problem from ``outer`` active variables to ``inner``."""
+
+    problem: int
+    outer: int
+    inner: int
+    band: int  # the last band kept
+    saved_at: int  # the inner sizes of the levels above this one, summed
+
+
+class Product(NamedTuple):
+    """K[rows, columns] · weights, over rows of the data."""
+
+    rows: Array
+    columns: Array
+    weights: Array
+
+
+def renumbered(products: Sequence[Product], n_rows: int) -> tuple[Array, list[Product]]:
+    """The data rows that the products touch, and the products in terms of those rows alone."""
+    touched = np.zeros(n_rows, np.bool_)
+    for rows, columns, _ in products:
+        touched[rows] = touched[columns] = True
+    number = np.cumsum(touched, dtype=np.int32) - 1
+    moved = [Product(number[rows], number[columns], weights) for rows, columns, weights in products]
+    return np.flatnonzero(touched).astype(np.int32), moved
+
+
+class Workspace(Protocol):
+    """Problems being solved together. The four steps of a round act on all assigned tasks."""
+
+    rounds_per_report: int
+
+    def working_set_size(self, active: int) -> int: ...
+
+    def assign(self, tasks: Sequence[Task]) -> None: ...
+
+    def select(self) -> None:
+        """Fill the working set with new violating pairs and the last round's."""
+
+    def gram(self) -> None:
+        """Compute the working set's kernel block."""
+
+    def solve(self) -> None:
+        """Run SMO inside the block, and write its β back."""
+
+    def update(self) -> None:
+        """Add K[active, changed] · Δβ to f."""
+
+    def report(self) -> list[Report]:
+        """One report for each task. This is the only call that waits for a device."""
+
+    def shrink(self, levels: Sequence[Level]) -> None:
+        """Keep active the variables that the last report counted up to each level's band."""
+
+    def widen(self, levels: Sequence[Level]) -> None:
+        """Undo ``shrink``, applying the net Δβ since then to the variables left out."""
+
+    def finish(self) -> None:
+        """Bring the state that the workspace was opened on up to date."""
+
+
+class KernelMatrix(Protocol):
+    """A kernel over the rows of one data set. It is never held whole."""
+
+    def multiply(self, products: Sequence[Product]) -> list[Array]:
+        """Each product, in float64."""
+
+    def solve_small(self, state: State, problems: Array, goal: float, step_limits: Array) -> None:
+        """Advance small problems in float64, if there is a cheaper way than by rounds."""
+
+    def in_waves(
+        self,
+        state: State,
+        problems: Array,
+        precision: Precision,
+        drive: Callable[[Workspace, Array], None],
+    ) -> None:
+        """Split ``problems`` into waves that fit in memory, and ``drive`` a workspace for each."""
+
+    def norms(self) -> Array:
+        """Each row's squared distance from the kernel's origin, in float32."""
+
+
+class Backend(Protocol):
+    name: str  # "cpu" or "cuda:N"
+
+    def kernel_matrix(self, X: Array, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
+        """X is C-ordered float32 or float64. With no ``cache_bytes`` the backend chooses."""
+
+    def evaluator(self, expansion: Expansion, precision: Precision) -> Callable[[Array], Array]:
+        """A function from such an X to the expansion's values, (rows, outputs) float64."""

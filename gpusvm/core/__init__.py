@@ -1,0 +1,1 @@
+"""Plain descriptions of kernels, problems and models, shared by every layer."""

@@ -1,0 +1,34 @@
+"""Array types and the small index helpers that several layers need."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Precision = type[np.float32] | type[np.float64]
+
+
+def offsets_of(sizes: Array | list[int]) -> Array:
+    """Where each of several pieces starts when laid end to end, followed by their total."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def joined_ranges(starts: Array, sizes: Array) -> Array:
+    """The concatenation of ``arange(start, start + size)`` over all pairs."""
+    offsets = offsets_of(sizes)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+
+
+def spread(size: int, count: int) -> Array:
+    """Up to ``count`` distinct indices below ``size``, even but with no fixed period."""
+    if size <= count:
+        return np.arange(size)
+    edges = np.arange(count + 1) * size // count
+    return edges[:-1] + np.arange(count) * 2654435761 % np.diff(edges)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

@@ -1,0 +1,9 @@
+"""The exceptions and warnings that gpusvm adds to scikit-learn's."""
+
+
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used. The message gives the cause and the cure."""
+
+
+class DeviceWarning(UserWarning):
+    """A GPU is present but cannot be used, so the work runs on the CPU."""

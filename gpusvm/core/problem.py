@@ -1,0 +1,88 @@
+"""The one quadratic program that every model reduces to.
+
+    minimise  ½ βᵀKβ - tᵀβ   subject to   lower ≤ β ≤ upper,   Σβ fixed within each group
+
+Its error vector is f = Kβ - t. Within a group, ``low`` is the least f among the variables that
+can rise and ``high`` the greatest f among those that can fall. The KKT gap is the largest
+``high - low`` over the groups, and β is optimal when that is not positive.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusvm.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Several problems over one data set, their variables laid end to end."""
+
+    offsets: Array  # (problems + 1,) int64
+    rows: Array  # (variables,) int32: the data row of each variable; rows may repeat
+    target: Array  # (variables,) float64, like lower, upper and start
+    lower: Array
+    upper: Array
+    start: Array  # a feasible β, which fixes the sums
+    group: Array  # (variables,) int8
+    n_groups: int = 1  # 1, or 2 for the nu models
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def sizes(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def span(self, problem: int) -> slice:
+        return slice(int(self.offsets[problem]), int(self.offsets[problem + 1]))
+
+
+@dataclass(frozen=True)
+class State:
+    """A point of each problem of a batch. Solvers change the arrays in place."""
+
+    batch: Batch
+    beta: Array  # (variables,) float64
+    f: Array  # (variables,) float64
+    steps: Array  # (problems,) int64: pair steps taken so far
+
+    def extremes(self) -> tuple[Array, Array]:
+        """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""
+        batch = self.batch
+        rising = self._by_group(self.beta < batch.upper, self.f, np.inf, np.minimum)
+        falling = self._by_group(self.beta > batch.lower, self.f, -np.inf, np.maximum)
+        return rising, falling
+
+    def gaps(self) -> Array:
+        low, high = self.extremes()
+        return np.maximum((high - low).max(axis=1), 0.0)
+
+    def objectives(self) -> Array:
+        terms = self.beta * (self.f - self.batch.target)
+        return 0.5 * np.add.reduceat(terms, self.batch.offsets[:-1])
+
+    def thresholds(self) -> Array:
+        """The multiplier of each sum, (problems, groups): LIBSVM's rho.
+
+        It is the mean f of the free variables or, with none, the middle of the allowed range.
+        """
+        free = (self.beta > self.batch.lower) & (self.beta < self.batch.upper)
+        count = self._by_group(free, 1.0, 0.0, np.add)
+        mean = self._by_group(free, self.f, 0.0, np.add) / np.maximum(count, 1.0)
+        if count.all():
+            return mean
+        low, high = self.extremes()
+        low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
+        return np.where(count > 0, mean, (low + high) / 2)
+
+    def _by_group(
+        self, chosen: Array, values: Array | float, neutral: float, combine: np.ufunc
+    ) -> Array:
+        batch = self.batch
+        result = np.empty((len(batch), batch.n_groups))
+        for group in range(batch.n_groups):
+            members = chosen if batch.n_groups == 1 else chosen & (batch.group == group)
+            masked = np.where(members, values, neutral)
+            result[:, group] = combine.reduceat(masked, batch.offsets[:-1])
+        return result

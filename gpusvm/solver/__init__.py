@@ -1,0 +1,1 @@
+"""Policy: the loop of rounds, shrinking, precision and stopping."""

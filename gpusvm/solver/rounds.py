@@ -1,0 +1,113 @@
+"""The loop of rounds, and when to shrink.
+
+Most variables settle at a bound long before the end. So a problem descends through *levels*: it
+keeps active only the variables that violate the KKT conditions or nearly do, solves those well,
+and then widens again, applying their net change to the others once.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from gpusvm.backends.protocol import Level, Report, Task, Workspace
+from gpusvm.core.arrays import Array
+
+_SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends rely on it
+_LEVEL_REDUCTION = 0.03  # a level is solved to this share of the gap at which it was entered
+_BYSTANDERS = 0.15  # near-violators kept, as a share of the violators
+_RESOLUTION = 16 * np.finfo(np.float64).eps  # f cannot show a smaller relative gap
+
+
+class Move(Enum):
+    RUN = "run rounds"
+    SHRINK = "enter the newest level, then run rounds"
+    WIDEN = "leave the newest level"
+    STOP = "stop"
+
+
+@dataclass
+class Course:
+    """One problem's way down and up its levels."""
+
+    problem: int
+    size: int
+    step_limit: int
+    may_shrink: bool
+    goals: list[float]  # the whole problem's, then each level's
+    levels: list[Level] = field(default_factory=list)
+    steps_before_rounds: int = -1
+    stuck: bool = False
+
+    @property
+    def active(self) -> int:
+        return self.levels[-1].inner if self.levels else self.size
+
+    def task(self, workspace: Workspace) -> Task:
+        q = workspace.working_set_size(self.active)
+        return Task(self.problem, self.active, q, self.goals[-1], self.step_limit)
+
+    def decide(self, report: Report, q: int) -> Move:
+        # Rounds that took no step would take none again: the precision has run out.
+        self.stuck |= report.steps == self.steps_before_rounds
+        goal = max(self.goals[-1], _RESOLUTION * max(report.magnitude, 1.0))
+        if self.stuck or report.steps >= self.step_limit or not goal < report.gap < np.inf:
+            self.steps_before_rounds = -1
+            return Move.WIDEN if self.levels else Move.STOP
+        self.steps_before_rounds = report.steps
+        level = self._smaller_level(report, q)
+        if level is None:
+            return Move.RUN
+        self.levels.append(level)
+        self.goals.append(max(goal, _LEVEL_REDUCTION * report.gap))
+        return Move.SHRINK
+
+    def leave_level(self) -> Level:
+        self.goals.pop()
+        return self.levels.pop()
+
+    def _smaller_level(self, report: Report, q: int) -> Level | None:
+        room = _SHRINK_RATIO * self.active
+        violators = int(report.within[0])
+        if not self.may_shrink or self.active <= q or violators * (1 + _BYSTANDERS) > room:
+            return None
+        enough = np.searchsorted(report.within, max(violators * (1 + _BYSTANDERS), q))
+        band = int(min(enough, np.searchsorted(report.within, room, side="right") - 1))
+        saved_at = sum(level.inner for level in self.levels)
+        return Level(self.problem, self.active, int(report.within[band]), band, saved_at)
+
+
+def run_rounds(
+    workspace: Workspace,
+    problems: Array,
+    *,
+    sizes: Array,
+    step_limits: Array,
+    goal: float,
+    shrinking: bool,
+) -> None:
+    """Advance each problem until its gap is within ``goal``, or it can go no further."""
+    courses = [
+        Course(problem, int(sizes[problem]), int(step_limits[problem]), shrinking, [goal])
+        for problem in problems.tolist()
+    ]
+    while courses:
+        tasks = [course.task(workspace) for course in courses]
+        workspace.assign(tasks)
+        by_move: dict[Move, list[Course]] = {move: [] for move in Move}
+        for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
+            by_move[course.decide(report, task.q)].append(course)
+
+        if by_move[Move.SHRINK]:
+            workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
+        if by_move[Move.WIDEN]:
+            workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
+        if running := by_move[Move.RUN] + by_move[Move.SHRINK]:
+            workspace.assign([course.task(workspace) for course in running])
+            for _ in range(workspace.rounds_per_report):
+                workspace.select()
+                workspace.gram()
+                workspace.solve()
+                workspace.update()
+        courses = running + by_move[Move.WIDEN]
+    workspace.finish()

@@ -1,0 +1,1 @@
+"""From labels to problems, and from solutions to predictions."""
