@@ -13,7 +13,7 @@ from gpusvm.core.problem import State
 # A block is solved until its gap is this share of its first gap, or this share of the goal. It
 # overshoots the goal so that rounding does not call for another round.
 BLOCK_REDUCTION = 0.1
-GOAL_OVERSHOOT = 0.9
+GOAL_OVERSHOOT = 0.5
 BLOCK_STEPS_PER_VARIABLE = 50
 LEAST_CURVATURE = 1e-12  # stands in along flat or concave directions, as in LIBSVM
 

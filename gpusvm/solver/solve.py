@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpusvm.backends.protocol import GOAL_OVERSHOOT, KernelMatrix
+from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
@@ -15,6 +15,8 @@ from gpusvm.solver.rounds import run_rounds
 # A problem within both limits runs in float64 throughout.
 _SMALL_SIZE = 768
 _SMALL_WORK = 2**27  # size² · features
+
+_AIM = 0.8  # of tol, leaving room for the error check's corrections
 
 # A pass ends after this many steps a variable, and its progress is checked in float64.
 _STEPS_PER_PASS = 200
@@ -84,7 +86,7 @@ class Solver:
                 run_rounds,
                 sizes=state.batch.sizes,
                 step_limits=self._step_limits(state),
-                goal=self._settings.tol * GOAL_OVERSHOOT,  # room for the error check's corrections
+                goal=self._settings.tol * _AIM,
                 shrinking=self._settings.shrinking,
             )
             self._matrix.in_waves(state, problems, precision, drive)

@@ -2,13 +2,13 @@
 
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.points import Points
-from gpusvm.backends.cpu.simd import add_to_float64, fma, lane_count, load, splat, store
+from gpusvm.backends.cpu.simd import SQUARE, add_to_float64, fma, lane_count, load, splat, store, transpose_square
 from gpusvm.backends.cpu.tiles import STRIP, Tile, fill_strip, load_panel
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Runs
 from gpusvm.core.kernel import Kernel
 
-_STREAMS = 8  # stored rows read side by side; the prefetcher follows this many
+_TERMS = 8  # summed in the working precision before they join a float64 total
 
 
 @compiled
@@ -24,6 +24,30 @@ def store_values(
             fill_strip(tile, kernel, points, some)
             for c in range(len(some)):
                 store(out, at[first + c] + r, load(tile.strip, c * lanes))
+
+
+@compiled
+def store_square(
+    tile: Tile, kernel: Kernel, points: Points, rows: Array, start: int, stop: int, out: Array
+) -> None:
+    """Part of out = K(rows, rows), whose side is whole vectors.
+
+    The columns from start to stop are computed from the diagonal down, and mirrored.
+    """
+    lanes, side = lane_count(out), len(rows)
+    for r in range(start, stop, lanes):
+        load_panel(tile, points, rows[r:])
+        for c in range(SQUARE):
+            tile.starts[c] = c * lanes
+        for first in range(r, side, STRIP):
+            some = rows[first : first + STRIP]
+            fill_strip(tile, kernel, points, some)
+            for c in range(len(some)):
+                store(out, (first + c) * side + r, load(tile.strip, c * lanes))
+            for lane in range(0, lanes, SQUARE):
+                for c in range(0, len(some), SQUARE):
+                    mirror = (r + lane) * side + first + c
+                    transpose_square(tile.strip, tile.starts, c * lanes + lane, out, mirror, side)
 
 
 @compiled
@@ -43,10 +67,11 @@ def add_products(
         for first in range(0, len(columns), STRIP):
             some = columns[first : first + STRIP]
             fill_strip(tile, kernel, points, some)
-            sums = splat(tile.strip, 0.0)
-            for c in range(len(some)):
-                sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
-            add_to_float64(out, r, sums)
+            for part in range(0, len(some), _TERMS):
+                sums = splat(tile.strip, 0.0)
+                for c in range(part, min(part + _TERMS, len(some))):
+                    sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
+                add_to_float64(out, r, sums)
 
 
 @compiled
@@ -54,10 +79,10 @@ def add_stored_products(
     stored: Array, at: Array, weights: Array, start: int, stop: int, out: Array
 ) -> None:
     """out[r] += Σ stored[at[c] + r] · weights[c], for r from start to stop in whole vectors."""
-    for first in range(0, len(at), _STREAMS):
+    for first in range(0, len(at), _TERMS):
         for r in range(start, stop, lane_count(stored)):
             sums = splat(stored, 0.0)
-            for c in range(first, min(first + _STREAMS, len(at))):
+            for c in range(first, min(first + _TERMS, len(at))):
                 sums = fma(load(stored, at[c] + r), weights[c], sums)
             add_to_float64(out, r, sums)
 
@@ -80,7 +105,10 @@ def add_expansion(
         for block in range(len(runs.block_starts) - 1):
             fill_strip(tile, kernel, points, columns[block * STRIP : (block + 1) * STRIP])
             for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
-                sums = splat(tile.strip, 0.0)
-                for term in range(runs.term_starts[run], runs.term_starts[run + 1]):
-                    sums = fma(load(tile.strip, runs.slots[term] * lanes), runs.weights[term], sums)
-                add_to_float64(out[panel], runs.outputs[run] * lanes, sums)
+                stop = runs.term_starts[run + 1]
+                for part in range(runs.term_starts[run], stop, _TERMS):
+                    sums = splat(tile.strip, 0.0)
+                    for term in range(part, min(part + _TERMS, stop)):
+                        value = load(tile.strip, runs.slots[term] * lanes)
+                        sums = fma(value, runs.weights[term], sums)
+                    add_to_float64(out[panel], runs.outputs[run] * lanes, sums)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.points import Points
-from gpusvm.backends.cpu.products import store_values
+from gpusvm.backends.cpu.products import store_square
 from gpusvm.backends.cpu.selection import Variables
 from gpusvm.backends.cpu.simd import add_to_float64, aligned_empty, lane_count, lanes_of, load
 from gpusvm.backends.cpu.smo import LINES, padded, solve_block
@@ -20,15 +20,15 @@ class SmallMemory(NamedTuple):
     lines: Array
     before: Array
     members: Array
-    row_starts: Array
+    rows: Array
 
 
 def small_memory(size: int) -> SmallMemory:
     stride = round_up(size, lanes_of(np.float64))
-    memory = aligned_empty((LINES + size) * stride, np.float64)
+    memory = aligned_empty((LINES + stride) * stride, np.float64)
     lines, block = memory[: LINES * stride], memory[LINES * stride :]
     return SmallMemory(
-        block, lines, np.empty(size), np.empty(size, np.int32), np.empty(size, np.int64)
+        block, lines, np.empty(size), np.empty(size, np.int32), np.empty(stride, np.int32)
     )
 
 
@@ -51,10 +51,11 @@ def solve_whole(
         first, size = offsets[problem], offsets[problem + 1] - offsets[problem]
         stride = padded(size, block)
         for k in range(size):
-            memory.members[k], memory.row_starts[k] = first + k, k * stride
+            memory.members[k] = first + k
             memory.before[k] = variables.beta[first + k]
-        rows = variables.rows[first : first + size]
-        store_values(tile, kernel, points, rows, rows, block, memory.row_starts)
+        for k in range(stride):
+            memory.rows[k] = variables.rows[first + min(k, size - 1)]
+        store_square(tile, kernel, points, memory.rows[:stride], np.intp(0), stride, block)
         allowed = step_limits[problem] - steps[problem]
         members = memory.members[:size]
         steps[problem] += solve_block(block, memory.lines, variables, members, goal, 0.0, allowed)

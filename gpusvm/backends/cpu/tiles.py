@@ -27,7 +27,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 
 STRIP = 48  # columns; a multiple of the six that share a pass over the panel
-_FEATURES_PER_PASS = 1024  # this much of a panel stays in the second-level cache
+_FEATURES_PER_PASS = 128  # stays in the first-level cache; short sums also round less
 
 
 class Tile(NamedTuple):

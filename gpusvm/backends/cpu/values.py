@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.points import Points, value_cost
-from gpusvm.backends.cpu.products import add_products, store_values
+from gpusvm.backends.cpu.products import add_products, store_square, store_values
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import new_tile
@@ -39,6 +39,17 @@ class KernelValues(NamedTuple):
             store_values(new_tile(points), kernel, points, rows[a:b], columns, out[a:], at)
 
         share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
+
+    def store_square(self, rows: Array, out: Array) -> None:
+        """out = K(rows, rows), with both sides padded to whole vectors."""
+        kernel, points = self
+        side = round_up(len(rows), self.lanes)
+        padded = rows.take(np.arange(side), mode="clip")
+
+        def run(a: int, b: int) -> None:
+            store_square(new_tile(points), kernel, points, padded, a, b, out)
+
+        share(run, side, side * side * self.cost / 2, self.lanes)
 
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         """K[rows, columns] · weights."""

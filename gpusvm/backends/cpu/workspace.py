@@ -21,21 +21,25 @@ from gpusvm.backends.protocol import (
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.problem import State
 
-_WORKING_SET = 1024
-_LARGEST_BLOCK = 2048  # an active set up to this size is solved whole
 _GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
+
+
+def _block_sizes(values: KernelValues, size: int) -> tuple[int, int]:
+    """The working set's size, and the size up to which an active set is solved whole.
+
+    A block of about a twelfth of the problem keeps its own cost small beside the update's.
+    """
+    q = min(max(round_up(size // 12, 256), 512), 2048)
+    return q, min(2 * q if worth_caching(values) else max(2 * q, 2048), round_up(size, _GRAIN))
 
 
 def storage_for(values: KernelValues, size: int, budget: int) -> Array:
     """Room for the block and the cache of any problem up to ``size`` variables."""
-    size = round_up(size, _GRAIN)
-    wanted = min(size, _LARGEST_BLOCK) ** 2 + (size**2 if _uses_cache(values, size) else 0)
+    _, whole = _block_sizes(values, size)
+    cached = size > whole and worth_caching(values)
+    wanted = whole**2 + (size * round_up(size, _GRAIN) if cached else 0)
     allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
     return aligned_empty(min(wanted, allowed), values.dtype)
-
-
-def _uses_cache(values: KernelValues, size: int) -> bool:
-    return size > _LARGEST_BLOCK and worth_caching(values)
 
 
 class CpuWorkspace:
@@ -46,10 +50,10 @@ class CpuWorkspace:
         self._variables = variables_of(state, state.batch.span(problem))
         size = len(self._variables.rows)
         fitting = math.isqrt(len(storage)) // _GRAIN * _GRAIN
-        self._block_limit = min(_LARGEST_BLOCK, fitting, round_up(size, _GRAIN))
-        self.block, spare = np.split(storage, [self._block_limit**2])
-        self._lines = aligned_empty(LINES * self._block_limit, values.dtype)
-        cached = _uses_cache(values, size)
+        self._q, self._whole = (min(each, fitting) for each in _block_sizes(values, size))
+        self.block, spare = np.split(storage, [self._whole**2])
+        self._lines = aligned_empty(LINES * self._whole, values.dtype)
+        cached = size > self._whole and worth_caching(values)
         self._cache = RowCache(values, self._variables.rows, spare) if cached else None
 
         self.order = np.arange(size, dtype=np.int32)
@@ -60,7 +64,7 @@ class CpuWorkspace:
         self._saved: list[tuple[Array, Array]] = []
 
     def working_set_size(self, active: int) -> int:
-        return self._block_limit if active <= self._block_limit else min(_WORKING_SET, self._block_limit)
+        return self._whole if active <= self._whole else self._q
 
     def assign(self, tasks: Sequence[Task]) -> None:
         (self._task,) = tasks
@@ -81,9 +85,7 @@ class CpuWorkspace:
         self._kept = fresh
 
     def gram(self) -> None:
-        rows = self._variables.rows[self.members]
-        row_starts = np.arange(len(rows)) * round_up(len(rows), self._values.lanes)
-        self._values.store(rows, rows, self.block, row_starts)
+        self._values.store_square(self._variables.rows[self.members], self.block)
 
     def solve(self) -> None:
         task, members, beta = self._task, self.members, self._variables.beta
