@@ -1,5 +1,6 @@
 """Array types and the small index helpers that several layers need."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,16 @@ def joined_ranges(starts: Array, sizes: Array) -> Array:
     """The concatenation of ``arange(start, start + size)`` over all pairs."""
     offsets = offsets_of(sizes)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+
+
+def pieces(sizes: Array, limit: int) -> Iterator[slice]:
+    """Consecutive stretches whose sizes total at most ``limit``, or that hold one item."""
+    offsets = offsets_of(sizes)
+    start = 0
+    while start < len(sizes):
+        stop = max(int(np.searchsorted(offsets, offsets[start] + limit, "right")) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop
 
 
 def spread(size: int, count: int) -> Array:

@@ -88,7 +88,9 @@ class SVC(ClassifierMixin, KernelMachine):
         kernel = self._make_kernel(rows)
         solver, device = self._make_solver(rows, kernel)
         fit = fit_pairs(solver, labels, np.where(weights > 0, self.C, 0.0) * weights, len(classes))
-        self.fit_status_ = self._judge_convergence(fit.steps, fit.gaps, fit.dual_coef, fit.intercepts)
+        self.fit_status_ = self._judge_convergence(
+            fit.steps, fit.gaps, fit.dual_coef, fit.intercepts
+        )
 
         sign = -1.0 if len(classes) == 2 else 1.0  # scikit-learn's binary values favour class 1
         self.classes_, self.class_weight_ = classes, class_weight

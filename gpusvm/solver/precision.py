@@ -27,9 +27,7 @@ def float32_suits(kernel: Kernel, largest_norm: float) -> bool:
     return argument * _EPSILON < _WORST_VALUE_ERROR
 
 
-def recompute(
-    matrix: KernelMatrix, state: State, problems: Array, variables: list[Array]
-) -> Array:
+def recompute(matrix: KernelMatrix, state: State, problems: Array, variables: list[Array]) -> Array:
     """Make f exact for the given variables of each problem; return each one's largest change."""
     batch = state.batch
     products = []

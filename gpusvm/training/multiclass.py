@@ -4,14 +4,13 @@ Pairs come in LIBSVM's order, (0, 1), (0, 2), ..., (1, 2), ..., and a positive v
 first class of its pair.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpusvm.core.arrays import Array, joined_ranges, offsets_of
+from gpusvm.core.arrays import Array, joined_ranges, offsets_of, pieces
 from gpusvm.solver.solve import Solver
 from gpusvm.training.formulations import c_classification
 
@@ -48,7 +47,9 @@ def fit_pairs(solver: Solver, labels: Array, costs: Array, n_classes: int) -> Pa
     intercepts = present[:, 0] - present[:, 1].astype(float)
     steps, (gaps, objectives) = np.zeros(len(pairs), np.int64), np.zeros((2, len(pairs)))
     terms = []
-    for some in _batches(np.flatnonzero(present.all(axis=1)), counts[pairs].sum(axis=1)):
+    contested = np.flatnonzero(present.all(axis=1))
+    for piece in pieces(counts[pairs[contested]].sum(axis=1), _VARIABLES_PER_BATCH):
+        some = contested[piece]
         sides = pairs[some].ravel()
         places = joined_ranges(starts[sides], counts[sides])
         rows = by_class[places]
@@ -70,15 +71,6 @@ def fit_pairs(solver: Solver, labels: Array, costs: Array, n_classes: int) -> Pa
     dual_coef[lines, np.cumsum(is_support)[places] - 1] = values
     n_support = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
     return PairwiseFit(support, n_support, dual_coef, intercepts, steps, gaps, objectives)
-
-
-def _batches(pairs: Array, sizes: Array) -> Iterator[Array]:
-    ends = np.cumsum(sizes[pairs])
-    first = 0
-    while first < len(pairs):
-        last = int(np.searchsorted(ends, ends[first] + _VARIABLES_PER_BATCH, side="right"))
-        yield pairs[first:last]
-        first = last
 
 
 def pairwise_terms(dual_coef: Array, n_support: Array) -> tuple[Array, Array, Array]:

@@ -78,7 +78,16 @@ class CpuMatrix:
         def run(start: int, stop: int) -> None:
             tile, memory, some = new_tile(points), small_memory(largest), problems[start:stop]
             solve_whole(
-                tile, kernel, points, memory, variables, batch.offsets, some, goal, step_limits, state.steps
+                tile,
+                kernel,
+                points,
+                memory,
+                variables,
+                batch.offsets,
+                some,
+                goal,
+                step_limits,
+                state.steps,
             )
 
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))

@@ -59,4 +59,6 @@ class RowCache:
         self._slot_of[admitted], self._owner[slots] = slots, admitted
         self._last_use[slots] = self._clock
         if len(slots):
-            self._values.store(self._rows, self._rows[admitted], self._storage, slots * self._stride)
+            self._values.store(
+                self._rows, self._rows[admitted], self._storage, slots * self._stride
+            )

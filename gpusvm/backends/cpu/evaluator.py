@@ -27,7 +27,9 @@ class CpuEvaluator:
 
     def __call__(self, X: Array) -> Array:
         out = np.empty((len(X), self._n_outputs))
-        chunk = max(_CHUNK_ELEMENTS // (X.shape[1] + self._n_outputs) // self._lanes, 1) * self._lanes
+        chunk = (
+            max(_CHUNK_ELEMENTS // (X.shape[1] + self._n_outputs) // self._lanes, 1) * self._lanes
+        )
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):

@@ -7,6 +7,7 @@ from gpusvm.backends.cpu.simd import (
     VECTOR_BYTES,
     Vector,
     fma,
+    if_above,
     lane_count,
     load,
     maximum,
@@ -24,12 +25,12 @@ _EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
 
 @inlined
 def _exp2(x: Vector, like: Array) -> Vector:
-    """2ˣ to the last bit or two, as 2^round(x) times a series in the remainder."""
+    """2^min(x, 0) to the last bit or two, as 2^round(x) times a series in the remainder."""
     single = lane_count(like) * 4 == VECTOR_BYTES
     limit = 80.0 if single else 900.0  # clear of subnormal numbers, which are slow
     rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to a whole number
     terms = 8 if single else 14
-    x = minimum(maximum(x, -limit), limit)
+    x = minimum(maximum(x, -limit), 0.0)
     biased = x + rounder
     remainder = x - (biased - rounder)
     series = splat(like, _EXP2_SERIES[terms - 1])
@@ -66,5 +67,6 @@ def apply_kernel(
     elif kernel.kind == SIGMOID:
         for c in range(len(columns)):
             argument = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)
-            grown = _exp2(argument * (2 * _LOG2_E), strip)
-            store(strip, c * lanes, (grown - 1.0) / (grown + 1.0))
+            sign = if_above(argument, 0.0, 1.0, -1.0)
+            faded = _exp2(argument * sign * (-2 * _LOG2_E), strip)
+            store(strip, c * lanes, sign * (1.0 - faded) / (1.0 + faded))

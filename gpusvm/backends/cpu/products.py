@@ -2,7 +2,16 @@
 
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.points import Points
-from gpusvm.backends.cpu.simd import SQUARE, add_to_float64, fma, lane_count, load, splat, store, transpose_square
+from gpusvm.backends.cpu.simd import (
+    SQUARE,
+    add_to_float64,
+    fma,
+    lane_count,
+    load,
+    splat,
+    store,
+    transpose_square,
+)
 from gpusvm.backends.cpu.tiles import STRIP, Tile, fill_strip, load_panel
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Runs

@@ -75,7 +75,9 @@ def _find_partner(
     for k in range(0, stride, lane_count(block)):
         gradient = load(lines, _GRADIENT * stride + k)
         rise = maximum(gradient - least + load(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
-        curvature = fma(load(block, i * stride + k), -2.0, load(lines, _DIAGONAL * stride + k) + own)
+        curvature = fma(
+            load(block, i * stride + k), -2.0, load(lines, _DIAGONAL * stride + k) + own
+        )
         gain = rise * rise / maximum(curvature, LEAST_CURVATURE)
         gap = maximum(rise, gap)
         best, starts = maximum(gain, best), if_at_least(gain, best, k, starts)

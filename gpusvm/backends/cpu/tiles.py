@@ -86,8 +86,16 @@ def _dense_products(tile: Tile, points: Points, columns: Array) -> None:
             s0 = s1 = s2 = s3 = s4 = s5 = splat(panel, 0.0)
             for k in range(min(_FEATURES_PER_PASS, points.n_features - first)):
                 feature = load(panel, (first + k) * lanes)
-                s0, s1, s2 = fma(feature, x0[k], s0), fma(feature, x1[k], s1), fma(feature, x2[k], s2)
-                s3, s4, s5 = fma(feature, x3[k], s3), fma(feature, x4[k], s4), fma(feature, x5[k], s5)
+                s0, s1, s2 = (
+                    fma(feature, x0[k], s0),
+                    fma(feature, x1[k], s1),
+                    fma(feature, x2[k], s2),
+                )
+                s3, s4, s5 = (
+                    fma(feature, x3[k], s3),
+                    fma(feature, x4[k], s4),
+                    fma(feature, x5[k], s5),
+                )
             _put(strip, c, s0, first)
             _put(strip, c + 1, s1, first)
             _put(strip, c + 2, s2, first)

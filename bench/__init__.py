@@ -1,0 +1,1 @@
+"""The benchmark: gpusvm beside its peers, judged by one independent scorer."""

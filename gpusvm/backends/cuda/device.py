@@ -1,0 +1,106 @@
+"""The small interface through which host code touches a GPU, and the one checked launcher."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpusvm.backends.cuda.programs import WARP, Parameter, Program, find_kernel
+from gpusvm.core.arrays import Array, Precision
+
+MAX_GRID_Y = 65535
+_MAX_GRID_X = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A flat array on the device, freed with its last reference. The host cannot index it."""
+
+    memory: Any
+    size: int
+    dtype: np.dtype
+
+
+class Device(ABC):
+    """Calls take effect in order. Only ``download`` waits for them."""
+
+    name: str
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def _allocate(self, n_bytes: int) -> Any:
+        """Uninitialised memory; raises MemoryError."""
+
+    @abstractmethod
+    def _copy_in(self, memory: Any, array: Array) -> None: ...
+
+    @abstractmethod
+    def _copy_out(self, memory: Any, array: Array) -> None: ...
+
+    @abstractmethod
+    def _run(
+        self,
+        program: Program,
+        kernel: str,
+        grid: tuple[int, int],
+        threads: int,
+        args: Sequence[Any],
+    ) -> None:
+        """Each argument is allocated memory, or a NumPy array of size 1 to pass by value."""
+
+    def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        dtype = np.dtype(dtype)
+        return Buffer(self._allocate(max(size * dtype.itemsize, 1)), size, dtype)
+
+    def upload(self, array: Array) -> Buffer:
+        buffer = self.empty(array.size, array.dtype)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Overwrite the start of the buffer."""
+        if array.dtype != buffer.dtype or array.size > buffer.size:
+            raise ValueError(f"{array.size} of {array.dtype} do not fit {buffer}")
+        if array.size:
+            self._copy_in(buffer.memory, np.ascontiguousarray(array))
+
+    def download(self, buffer: Buffer, size: int | None = None) -> Array:
+        array = np.empty(buffer.size if size is None else min(size, buffer.size), buffer.dtype)
+        if array.size:
+            self._copy_out(buffer.memory, array)
+        return array
+
+    def launch(
+        self,
+        kernel: str,
+        grid: tuple[int, int],
+        threads: int,
+        values: Mapping[str, Any],
+        real: Precision,
+        source: Precision = np.float64,
+    ) -> None:
+        """Run a kernel, taking each of its parameters from ``values`` by name."""
+        program, signature = find_kernel(kernel, real, source)
+        if not (0 < grid[0] <= _MAX_GRID_X and 0 < grid[1] <= MAX_GRID_Y):
+            raise ValueError(f"{kernel}: the grid {grid} is out of range")
+        if not 0 < threads <= signature.max_threads or threads % WARP:
+            raise ValueError(f"{kernel} cannot run with {threads} threads")
+        args = [_argument(kernel, each, values[each.name]) for each in signature.parameters]
+        self._run(program, kernel, (int(grid[0]), int(grid[1])), int(threads), args)
+
+
+def _argument(kernel: str, parameter: Parameter, value: Any) -> Any:
+    name, dtype, is_pointer = parameter
+    if is_pointer:
+        if not isinstance(value, Buffer) or value.dtype != dtype:
+            raise TypeError(f"{kernel}: {name} must be a buffer of {dtype}, not {value!r}")
+        return value.memory
+    if dtype.names:
+        return np.array([tuple(getattr(value, field) for field in dtype.names)], dtype)
+    return np.array([operator.index(value) if dtype.kind == "i" else value], dtype)

@@ -1,0 +1,123 @@
+"""A real GPU, through CuPy. Nothing else imports CuPy, and this only once a GPU is asked for."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import Device
+from gpusvm.backends.cuda.points import prepare
+from gpusvm.backends.cuda.programs import Program
+from gpusvm.core.arrays import Array
+from gpusvm.core.errors import DeviceError
+
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_INSTALL = (
+    "install gpusvm with the extra that matches the CUDA version that nvidia-smi shows: "
+    "pip install '.[cuda12]' or '.[cuda13]'"
+)
+
+
+class CupyDevice(Device):
+    """Works on the calling thread's current stream, and leaves its current device as it was.
+
+    Memory bypasses CuPy's pool, so it goes back to the driver as soon as it is dropped.
+    """
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.name = f"cuda:{index}"
+        self._cupy, self._device = cupy, cupy.cuda.Device(index)
+        self._kernels: dict[tuple[Program, str], Any] = {}
+
+    def free_bytes(self) -> int:
+        return int(self._device.mem_info[0])
+
+    def _allocate(self, n_bytes: int) -> Any:
+        cuda = self._cupy.cuda
+        with self._device:
+            try:
+                return cuda.MemoryPointer(cuda.Memory(n_bytes), 0)
+            except cuda.runtime.CUDARuntimeError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                raise MemoryError(
+                    f"{self.name} has {self.free_bytes():,} bytes free, and {n_bytes:,} more are "
+                    "needed. Free some, lower cache_size, or use device='cpu'."
+                ) from None
+
+    def _copy_in(self, memory: Any, array: Array) -> None:
+        # From pageable memory, this returns once the driver has its own copy of the array.
+        with self._device:
+            memory.copy_from_host_async(array.ctypes.data, array.nbytes)
+
+    def _copy_out(self, memory: Any, array: Array) -> None:
+        with self._device:
+            memory.copy_to_host_async(array.ctypes.data, array.nbytes)
+            self._cupy.cuda.get_current_stream().synchronize()
+
+    def _run(
+        self,
+        program: Program,
+        kernel: str,
+        grid: tuple[int, int],
+        threads: int,
+        args: Sequence[Any],
+    ) -> None:
+        if (program, kernel) not in self._kernels:
+            self._kernels[program, kernel] = self._cupy.RawKernel(program.code, kernel)
+        with self._device:
+            self._kernels[program, kernel](grid, (threads,), tuple(args))
+
+
+def gpu_is_present() -> bool:
+    """Whether this process is meant to see an NVIDIA GPU, judged without CUDA."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
+
+
+def open_device(index: int | None) -> Device:
+    """The GPU with this index, or CuPy's current one, once it has compiled and run a kernel."""
+    try:
+        cupy = import_module("cupy")
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"CuPy cannot be imported ({error}). To use a GPU, {_INSTALL}."
+        ) from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        index = cupy.cuda.runtime.getDevice() if index is None else index
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CUDA finds no usable GPU ({error}). Install or update the NVIDIA driver until "
+            "nvidia-smi works, check CUDA_VISIBLE_DEVICES, start containers with --gpus all, and "
+            "start worker processes by 'spawn' rather than 'fork'. Or use device='cpu'."
+        ) from error
+    if index >= count:
+        raise DeviceError(f"There is no cuda:{index}: CUDA sees {count} GPU(s), numbered from 0.")
+    return _tried_device(cupy, index)
+
+
+@cache
+def _tried_device(cupy: Any, index: int) -> Device:
+    try:
+        device = CupyDevice(cupy, index)
+        data, picks = device.upload(np.array([3.0, 4.0])), np.zeros(1, np.int32)
+        norms = device.download(prepare(device, data, picks, np.zeros(2), np.float32).norms)
+    except Exception as error:  # CuPy's compiler, driver and loader errors share no other base
+        raise DeviceError(
+            f"cuda:{index} cannot run a kernel ({error}). Check that the card is not full, and "
+            f"{_INSTALL}. Or use device='cpu'."
+        ) from error
+    if norms[0] != 25:
+        raise DeviceError(f"cuda:{index} computes 3² + 4² as {norms[0]}. Use device='cpu'.")
+    return device
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tried_device.cache_clear)

@@ -1,0 +1,161 @@
+"""The CUDA sources: their variants, and the signatures and records that they declare.
+
+CuPy passes whatever it is given to a kernel. Reading the declarations from the source lets the
+launcher check every argument, and keeps the host from having a second copy of them.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends import protocol
+from gpusvm.core import kernel
+from gpusvm.core.arrays import Precision
+
+TILE = 64
+TILE_THREADS = 256
+WARP = 32
+
+_CONSTANTS = {
+    "TILE": TILE,
+    "TILE_THREADS": TILE_THREADS,
+    "BANDS": protocol.BANDS,
+    "FIRST_MARGIN": protocol.FIRST_MARGIN,
+    "BLOCK_REDUCTION": protocol.BLOCK_REDUCTION,
+    "BLOCK_STEPS_PER_VARIABLE": protocol.BLOCK_STEPS_PER_VARIABLE,
+    "GOAL_OVERSHOOT": protocol.GOAL_OVERSHOOT,
+    "LEAST_CURVATURE": protocol.LEAST_CURVATURE,
+    **{name.upper(): kind for name, kind in kernel.KINDS.items()},
+}
+_SCALARS = {
+    "bool": np.bool_,
+    "signed char": np.int8,
+    "int": np.int32,
+    "long long": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
+_FLOATS: dict[Precision, str] = {np.float32: "float", np.float64: "double"}
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\w+)\)\s+(\w+)\(([^)]*)\)')
+_PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (\w+)")
+_FIELD = re.compile(r"^  ([\w ]+) (\w+)(?:\[(\w+)\])?;", re.MULTILINE)
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: np.dtype
+    is_pointer: bool
+
+
+class Signature(NamedTuple):
+    parameters: tuple[Parameter, ...]
+    max_threads: int
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One .cu file with its headers pasted in, at one choice of ``real`` and ``source``."""
+
+    name: str
+    code: str
+    real: Precision
+    source: Precision
+
+    def signatures(self) -> dict[str, Signature]:
+        return {
+            name: Signature(tuple(map(self._parameter, listed.split(","))), _number(bound))
+            for bound, name, listed in _KERNEL.findall(self.code)
+        }
+
+    def dtype(self, c_type: str) -> np.dtype:
+        scalars = {**_SCALARS, "real": self.real, "source": self.source}
+        if c_type in scalars:
+            return np.dtype(scalars[c_type])
+        (body,) = re.findall(
+            rf"^struct {c_type} {{\n(.*?)^}};", self.code, re.MULTILINE | re.DOTALL
+        )
+        fields = [
+            (name, self.dtype(kind), (_number(count),) if count else ())
+            for kind, name, count in _FIELD.findall(body)
+        ]
+        return np.dtype(fields, align=True)
+
+    def _parameter(self, declaration: str) -> Parameter:
+        match = _PARAMETER.fullmatch(declaration)
+        if match is None:
+            raise ValueError(f"{self.name}: cannot read the parameter {declaration!r}")
+        return Parameter(match[3], self.dtype(match[1]), bool(match[2]))
+
+
+def _number(text: str) -> int:
+    return int(_CONSTANTS.get(text, text))
+
+
+def source_folder() -> Path:
+    """Inside the package once installed, and beside it in a checkout."""
+    package = Path(__file__).parents[2]
+    installed = package / "_kernels_cuda"
+    return installed if installed.is_dir() else package.parent / "kernels_cuda"
+
+
+def _pasted(name: str, seen: set[str]) -> str:
+    """Headers are pasted in because CuPy's disk cache would not notice a change to one."""
+    if name in seen:
+        return ""
+    seen.add(name)
+    text = (source_folder() / name).read_text(encoding="utf-8").replace("#pragma once", "")
+
+    def header(match: re.Match[str]) -> str:
+        next_line = text.count("\n", 0, match.start()) + 2
+        return f'{_pasted(match[1], seen)}\n#line {next_line} "{name}"'
+
+    return f'#line 1 "{name}"\n{_INCLUDE.sub(header, text)}'
+
+
+@cache
+def _program(file: str, real: Precision, source: Precision) -> Program:
+    code = _pasted(file, set())
+    # A file that ignores a type has one variant for both.
+    if real is not np.float64 and not re.search(r"\breal\b(?!`)", code):
+        return _program(file, np.float64, source)
+    if source is not np.float64 and "source*" not in code:
+        return _program(file, real, np.float64)
+    preamble = [f"typedef {_FLOATS[real]} real;", f"typedef {_FLOATS[source]} source;"]
+    preamble += [f"#define {name} {value!r}" for name, value in _CONSTANTS.items()]
+    name = f"{file}[real={_FLOATS[real]},source={_FLOATS[source]}]"
+    return Program(name, "\n".join([*preamble, code]), real, source)
+
+
+@cache
+def _files() -> dict[str, str]:
+    return {
+        name: path.name
+        for path in sorted(source_folder().glob("*.cu"))
+        for _, name, _ in _KERNEL.findall(path.read_text(encoding="utf-8"))
+    }
+
+
+@cache
+def find_kernel(name: str, real: Precision, source: Precision) -> tuple[Program, Signature]:
+    program = _program(_files()[name], real, source)
+    return program, program.signatures()[name]
+
+
+@cache
+def record(name: str) -> np.dtype:
+    """The NumPy type of a struct in layout.cuh."""
+    return _program("layout.cuh", np.float64, np.float64).dtype(name)
+
+
+def all_programs() -> list[Program]:
+    files = sorted(set(_files().values()))
+    variants = (
+        _program(file, real, source) for file in files for real in _FLOATS for source in _FLOATS
+    )
+    return list(dict.fromkeys(variants))

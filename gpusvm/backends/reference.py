@@ -1,0 +1,98 @@
+"""Each step of a round in plain float64 NumPy. Both backends are tested against this."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE
+from gpusvm.core.arrays import Array
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import LINEAR, POLY, RBF, Kernel
+from gpusvm.core.problem import State
+
+
+def gram(kernel: Kernel, A: Array, B: Array) -> Array:
+    A, B = A.astype(np.float64), B.astype(np.float64)
+    if kernel.kind == RBF:
+        return np.exp(-kernel.gamma * cdist(A, B, "sqeuclidean"))
+    if kernel.kind == LINEAR:
+        return A @ B.T
+    argument = kernel.gamma * (A @ B.T) + kernel.coef0
+    return argument**kernel.degree if kernel.kind == POLY else np.tanh(argument)
+
+
+def _candidates(state: State, variables: Array, f: Array) -> tuple[Array, Array]:
+    """f where a variable can rise, else +inf; and f where it can fall, else -inf."""
+    beta, batch = state.beta[variables], state.batch
+    rising = np.where(beta < batch.upper[variables], f, np.inf)
+    return rising, np.where(beta > batch.lower[variables], f, -np.inf)
+
+
+def select(state: State, active: Array, held: Array, q: int, seed: int) -> Array:
+    """The new half of a working set: the worst pair, not already held, of each segment."""
+    n_groups = state.batch.n_groups
+    segments = q // 4 // n_groups
+    stripe, place = np.divmod(np.arange(len(active)), segments)
+    segment = (place + ((stripe + seed) * 2654435761 % 2**32 >> 16)) % segments
+    segment += state.batch.group[active].astype(int) * segments
+    nominees: list[int] = []
+    for each in range(n_groups * segments):
+        free = active[(segment == each) & ~np.isin(active, held)]
+        rising, falling = _candidates(state, free, state.f[free])
+        picks = [free[key.argmin()] for key in (rising, -falling) if np.isfinite(key).any()]
+        nominees += dict.fromkeys(picks)
+    return np.array(nominees, dtype=int)
+
+
+def solve(state: State, members: Array, block: Array, stop: float, max_steps: int) -> int:
+    """Second-order SMO on the members' β, groups taking turns. Returns the steps taken."""
+    batch, beta, gradient = state.batch, state.beta, state.f[members]
+    steps = settled = turn = 0
+    while steps < max_steps and settled < batch.n_groups:
+        mine = batch.group[members] == turn
+        turn = (turn + 1) % batch.n_groups
+        rising, falling = _candidates(state, members, gradient)
+        rising, falling = np.where(mine, rising, np.inf), np.where(mine, falling, -np.inf)
+        i = _last_argmax(-rising)
+        rise = np.maximum(falling - rising[i], 0)
+        if rise.max() <= stop:
+            settled += 1
+            continue
+        curvature = np.maximum(block.diagonal() + block[i, i] - 2 * block[i], LEAST_CURVATURE)
+        j = _last_argmax(rise**2 / curvature)
+        up, down = members[i], members[j]
+        room_up, room_down = batch.upper[up] - beta[up], beta[down] - batch.lower[down]
+        step = min(rise[j] / curvature[j], room_up, room_down)
+        beta[up] = batch.upper[up] if step == room_up else beta[up] + step
+        beta[down] = batch.lower[down] if step == room_down else beta[down] - step
+        gradient += step * (block[i] - block[j])
+        steps, settled = steps + 1, 0
+    return steps
+
+
+def _last_argmax(values: Array) -> int:
+    return len(values) - 1 - int(values[::-1].argmax())
+
+
+def update(
+    state: State, kernel: Kernel, X: Array, targets: Array, changed: Array, delta: Array
+) -> None:
+    rows = state.batch.rows
+    state.f[targets] += gram(kernel, X[rows[targets]], X[rows[changed]]) @ delta
+
+
+def report(state: State, active: Array, held: Array) -> tuple[float, Array]:
+    """The active variables' gap, and the band of each (BANDS if it is beyond the last)."""
+    rising, falling = _candidates(state, active, state.f[active])
+    group, groups = state.batch.group[active], range(state.batch.n_groups)
+    low = np.array([rising[group == each].min(initial=np.inf) for each in groups])
+    high = np.array([falling[group == each].max(initial=-np.inf) for each in groups])
+    gap = max(float((high - low).max()), 0.0)
+    slack = np.minimum(rising - high[group], low[group] - falling)
+    margins = np.append(0, gap * FIRST_MARGIN * 2.0 ** np.arange(BANDS - 1))
+    return gap, np.where(np.isin(active, held), 0, np.searchsorted(margins, slack, side="right"))
+
+
+def evaluate(expansion: Expansion, X: Array) -> Array:
+    weights = np.zeros((len(expansion.vectors), expansion.n_outputs))
+    weights[expansion.term_vectors, expansion.term_outputs] = expansion.term_weights
+    return gram(expansion.kernel, X, expansion.vectors) @ weights

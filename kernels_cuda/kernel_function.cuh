@@ -1,0 +1,26 @@
+// The kernel formulas, from an inner product and the sum of the two squared norms.
+#pragma once
+
+struct KernelFunction {
+  real gamma;
+  real coef0;
+  int kind;
+  int degree;
+};
+
+__device__ inline real power(real base, int exponent) {
+  real result = 1;
+  for (; exponent > 0; exponent /= 2, base *= base)
+    if (exponent % 2) result *= base;
+  return result;
+}
+
+__device__ inline real kernel_value(KernelFunction kernel, real product, real norms) {
+  if (kernel.kind == RBF) {
+    const real distance = fma(real(-2), product, norms);  // NaN if a far-off row overflowed
+    return distance == distance ? exp(-kernel.gamma * fmax(distance, real(0))) : 0;
+  }
+  if (kernel.kind == LINEAR) return product;
+  const real argument = fma(kernel.gamma, product, kernel.coef0);
+  return kernel.kind == POLY ? power(argument, kernel.degree) : tanh(argument);
+}

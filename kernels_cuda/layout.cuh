@@ -1,0 +1,54 @@
+// The records that host and device share. The host reads their layout from this file, so keep to
+// one field a line. It also defines `real`, the working precision, and the constants in capitals.
+//
+// A wave's variables lie end to end. `order` lists each problem's variables with the active ones
+// first, and a problem's stretch of every per-variable array starts at the same index, `first`.
+#pragma once
+
+// What the next rounds are to do for one problem.
+struct Task {
+  double goal;
+  long long step_limit;
+  int slot;  // the problem's place in the wave
+  int first;
+  int active;
+};
+
+// One problem's standing between kernels.
+struct Progress {
+  long long steps;
+  double stop;       // the gap at which this round's block is solved
+  double middle[2];  // of each group's range of f within the block
+  int size;          // of the block; 0 makes the rest of the round do nothing
+};
+
+// f[order[targets + r]] += sum over c of K(that variable, changed[columns + c]) * delta[columns + c]
+struct Job {
+  int targets;
+  int n_targets;
+  int columns;
+  int n_columns;
+};
+
+struct Report {
+  double gap;
+  double magnitude;
+  long long steps;
+  int counts[BANDS];
+};
+
+// A shrinking of one problem from `outer` active variables to `inner`.
+struct Level {
+  int first;
+  int outer;
+  int inner;
+  int band;
+  int saved_at;
+};
+
+// A variable's f as a candidate for the least among those that can rise, and for the greatest
+// among those that can fall. The first is negated, so that both are found by a maximum.
+struct Candidate {
+  double rising;
+  double falling;
+};

@@ -1,0 +1,49 @@
+// Reductions over a warp and over a block. Every thread must take part, and blocks are whole warps.
+// The order of operations is fixed, so the same input gives the same bits.
+#pragma once
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+__device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+
+// NaN loses to every number.
+template <class T>
+__device__ inline T warp_max(T value) {
+  for (int distance = 16; distance > 0; distance /= 2)
+    value = fmax(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  return value;
+}
+
+// The highest lane that holds the warp's greatest value.
+template <class T>
+__device__ inline int warp_winner(T value) {
+  const unsigned holders = __ballot_sync(ALL_LANES, value == warp_max(value));
+  return 31 - __clz(holders | 1);
+}
+
+__device__ inline double block_max(double value) {
+  __shared__ double of_warp[32];
+  const int lane = threadIdx.x % 32;
+  value = warp_max(value);
+  __syncthreads();  // the last call's readers are done
+  if (lane == 0) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();  // every warp has published
+  return warp_max(lane < blockDim.x / 32 ? of_warp[lane] : -infinity());
+}
+
+// How many lower threads pass `chosen`; `total` is how many do in all.
+__device__ inline int block_rank(bool chosen, int& total) {
+  __shared__ int of_warp[32];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const unsigned votes = __ballot_sync(ALL_LANES, chosen);
+  __syncthreads();  // the last call's readers are done
+  if (lane == 0) of_warp[warp] = __popc(votes);
+  __syncthreads();  // every warp has published
+  int rank = __popc(votes & ((1u << lane) - 1));
+  total = 0;
+  for (int other = 0; other < blockDim.x / 32; other++) {
+    if (other < warp) rank += of_warp[other];
+    total += of_warp[other];
+  }
+  return rank;
+}

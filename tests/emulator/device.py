@@ -1,0 +1,91 @@
+"""A strict stand-in for a GPU: memory is opaque, starts as NaN, and counts against a budget."""
+
+import ctypes
+import dataclasses
+import weakref
+from collections import Counter
+from functools import cache
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import Device
+from tests.emulator.build import library
+
+
+class KernelFaultError(AssertionError):
+    """A race, a diverged barrier, or a read of unwritten shared memory."""
+
+
+class Memory:
+    def __init__(self, n_bytes):
+        self._bytes = np.full(n_bytes, 0xFF, np.uint8)
+
+
+@cache
+def _edited(program, edit):
+    return dataclasses.replace(program, code=edit(program.code)) if edit else program
+
+
+class EmulatedDevice(Device):
+    """``seed`` shuffles the threads unless it is 0; ``edit`` plants a fault in the source."""
+
+    name = "cuda:0"
+
+    def __init__(self, mode="plain", seed=0, capacity=1 << 30, edit=None):
+        self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit
+        self.used = self.peak = 0
+        self.log = []  # ("launch", kernel), ("upload", bytes) or ("download", bytes)
+
+    def launches(self):
+        return Counter(what for event, what in self.log if event == "launch")
+
+    def free_bytes(self):
+        return self.capacity - self.used
+
+    def _allocate(self, n_bytes):
+        if n_bytes > self.free_bytes():
+            raise MemoryError(f"{n_bytes} bytes wanted, {self.free_bytes()} free")
+        memory = Memory(n_bytes)
+        self._account(n_bytes)
+        weakref.finalize(memory, self._account, -n_bytes)
+        return memory
+
+    def _account(self, n_bytes):
+        self.used += n_bytes
+        self.peak = max(self.peak, self.used)
+
+    def _copy_in(self, memory, array):
+        self.log.append(("upload", array.nbytes))
+        memory._bytes[: array.nbytes] = np.frombuffer(array, np.uint8)
+
+    def _copy_out(self, memory, array):
+        self.log.append(("download", array.nbytes))
+        array.view(np.uint8)[:] = memory._bytes[: array.nbytes]
+
+    def _run(self, program, kernel, grid, threads, args):
+        self.log.append(("launch", kernel))
+        built = library(_edited(program, self.edit), self.mode)
+        types = [each.dtype for each in _parameters(program, kernel)]
+        sizes = (ctypes.c_size_t * 64)()
+        built[f"measure_{kernel}"](sizes)
+        assert sizes[: len(args) + 1] == [dtype.itemsize for dtype in types] + [0], kernel
+
+        values, buffers = [], []
+        for arg, dtype in zip(args, types, strict=True):
+            if isinstance(arg, Memory):
+                buffers.append((arg._bytes.ctypes.data, arg._bytes.size, min(dtype.itemsize, 4)))
+            values.append(np.array(buffers[-1][0], np.uintp) if isinstance(arg, Memory) else arg)
+        pointers = np.array([value.ctypes.data for value in values], np.uintp)
+        regions = np.array(buffers, np.uintp)
+        seed = self.seed and self.seed + len(self.log)
+        entry = built[f"enter_{kernel}"]
+        fault = built.launch(
+            entry, pointers.ctypes, *grid, threads, seed, regions.ctypes, len(regions)
+        )
+        if fault:
+            raise KernelFaultError(f"{kernel}, {fault.decode()}")
+
+
+@cache
+def _parameters(program, kernel):
+    return program.signatures()[kernel].parameters
