@@ -23,9 +23,9 @@ _SANITIZER_SECONDS = 40  # for each tool
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--gpu", "-p", "no:cacheprovider"]
 _DESCRIBE_GPU = """
-import cupy
 from gpusvm.backends.choice import open_backend
 open_backend("cuda")
+import cupy
 runtime = cupy.cuda.runtime
 name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
 print(name, "driver", runtime.driverGetVersion(), "CuPy", cupy.__version__)

@@ -23,6 +23,7 @@ LIBRARIES: dict[str, tuple[str, dict[str, Any]]] = {
     "thundersvm": ("thundersvm", {}),
 }
 PREDICTED_ROWS = 5000
+_ONCE_SECONDS = 15.0  # a first run this long is not repeated
 _REPEAT_SECONDS = 4.0
 _ATTRIBUTES = ("support_", "dual_coef_", "intercept_")
 
@@ -61,7 +62,7 @@ def measure(library: str, job: Path, timeout: float) -> dict[str, Any]:
 def _timed(action: Callable[[], Any]) -> tuple[Any, float, float]:
     """The result, the first time, and the median of later ones (the first, if it is long)."""
     times: list[float] = []
-    while not times or (len(times) <= 200 and sum(times) < _REPEAT_SECONDS):
+    while len(times) <= 200 and sum(times) < (_ONCE_SECONDS if len(times) < 2 else _REPEAT_SECONDS):
         start = time.perf_counter()
         result = action()
         if "cupy" in sys.modules:

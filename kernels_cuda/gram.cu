@@ -4,7 +4,7 @@
 #include "layout.cuh"
 #include "tile.cuh"
 
-extern "C" __global__ void __launch_bounds__(TILE_THREADS)
+extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 gram(const Task* tasks, const Progress* progress, const int* members, const int* rows,
      const real* values, const real* norms, int n_features, KernelFunction kernel, int q,
      real* blocks) {

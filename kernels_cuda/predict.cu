@@ -10,7 +10,7 @@
 constexpr int TEAMS = TILE_THREADS / TILE;  // a team has a thread for each row, and takes a run
 constexpr int TERMS_PER_SUM = 8;            // added in the working precision before joining a double
 
-extern "C" __global__ void __launch_bounds__(TILE_THREADS)
+extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 predict(const real* row_values, const real* row_norms, int n_rows, const real* values,
         const real* norms, int n_vectors, int n_features, KernelFunction kernel,
         const long long* block_starts, const int* outputs, const long long* term_starts,

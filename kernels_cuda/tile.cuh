@@ -8,6 +8,7 @@
 
 constexpr int PATCH = 4;
 constexpr int PATCHES = TILE / PATCH;  // along one side
+constexpr int RESIDENT_TILES = sizeof(real) == 4 ? 2 : 1;  // more would spill registers
 constexpr int DEPTH = 16;
 constexpr int PITCH = TILE + 4;  // spreads the stores over the banks and keeps 16-byte loads aligned
 static_assert(PATCHES * PATCHES == TILE_THREADS && PATCHES == DEPTH, "the loader's shape");

@@ -8,7 +8,7 @@
 
 constexpr int TILES_PER_SUM = 4;  // added in the working precision before joining a double
 
-extern "C" __global__ void __launch_bounds__(TILE_THREADS)
+extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
        const real* values, const real* norms, int n_features, KernelFunction kernel, double* f) {
   const Job job = jobs[blockIdx.y];

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Precision = type[np.float32] | type[np.float64]
+Precision = type  # np.float32 or np.float64
 
 
 def offsets_of(sizes: Array | list[int]) -> Array:

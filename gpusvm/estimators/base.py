@@ -15,13 +15,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpusvm.backends.choice import choose_backend, is_device_name
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import KINDS, Kernel
+from gpusvm.core.kernel import KINDS, POLY, Kernel
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.prediction import Predictor
 
 # Of the pickled state, which holds only parameters, fitted arrays and plain values.
 FORMAT_VERSION = 1
 INPUT_FORM: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C"}
+
+_LARGEST_VALUE = 1e150
+_NOT_FINITE = (
+    "The dual coefficients or intercepts are not finite. The input data may contain large values "
+    "and need to be preprocessed."
+)
 
 
 class KernelMachine(BaseEstimator):
@@ -66,13 +72,25 @@ class KernelMachine(BaseEstimator):
             )
 
     def _make_kernel(self, X: Array) -> Kernel:
+        peak = max(float(X.max()), -float(X.min()))
+        if peak > _LARGEST_VALUE:
+            raise ValueError(
+                f"{_NOT_FINITE} The squares of values near {peak:.0e} overflow float64."
+            )
         gamma = self.gamma
         if gamma == "scale":
             variance = _variance(X)
             gamma = 1 / (X.shape[1] * variance) if variance != 0 else 1.0
         elif gamma == "auto":
             gamma = 1 / X.shape[1]
-        return Kernel(KINDS[self.kernel], float(gamma), float(self.coef0), int(self.degree))
+        kernel = Kernel(KINDS[self.kernel], float(gamma), float(self.coef0), int(self.degree))
+        if kernel.kind == POLY:
+            base = kernel.gamma * np.einsum("ij,ij->i", X, X, dtype=float).max() + abs(kernel.coef0)
+            if base > _LARGEST_VALUE ** min(2 / max(kernel.degree, 1), 2):
+                raise ValueError(
+                    f"{_NOT_FINITE} {base:.3g} to the power {kernel.degree} overflows float64."
+                )
+        return kernel
 
     def _make_solver(self, X: Array, kernel: Kernel) -> tuple[Solver, str]:
         backend = choose_backend(self.device, len(X) ** 2, X.shape[1])
@@ -85,10 +103,7 @@ class KernelMachine(BaseEstimator):
     def _judge_convergence(self, steps: Array, gaps: Array, *coefficients: Array) -> int:
         """Raise if the fit overflowed, and warn if it stopped short. Returns ``fit_status_``."""
         if not all(np.isfinite(each).all() for each in (gaps, *coefficients)):
-            raise ValueError(
-                "The dual coefficients or intercepts are not finite. The input data may contain "
-                "large values and need to be preprocessed. The kernel's values overflow float64."
-            )
+            raise ValueError(f"{_NOT_FINITE} The solver's values overflow float64.")
         if 0 <= self.max_iter <= steps.max():
             message = (
                 f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing "
@@ -107,7 +122,7 @@ class KernelMachine(BaseEstimator):
     def _store_kernel(self, kernel: Kernel) -> None:
         """The last step of a fit. Later changes to the parameters do not alter the model."""
         self._gamma = kernel.gamma
-        self._fitted_kernel = tuple(kernel)
+        self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
         self._fitted_tol = float(self.tol)
         self._prepare_prediction()
 

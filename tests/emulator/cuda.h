@@ -9,7 +9,7 @@
 
 #define __global__
 #define __device__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 using std::exp, std::fabs, std::fma, std::fmax, std::fmin, std::tanh;
@@ -49,10 +49,7 @@ inline unsigned __ballot_sync(unsigned mask, int vote, int site = __builtin_LINE
   return votes;
 }
 
-// One fiber runs at a time, so this is atomic. The race checker does not see it.
-__attribute__((no_sanitize("thread"), noinline)) static int atomicAdd(int* total, int more) {
-  return (*total += more) - more;
-}
+inline int atomicAdd(int* total, int more) { return emulator::atomic_add(total, more); }
 
 // Calls a kernel on an array of pointers to its arguments, as the driver does.
 template <class... Parameters, size_t... I>

@@ -11,9 +11,11 @@ struct Access {
   int thread = -1;  // none
   unsigned block = 0;
   unsigned phase = 0;  // barriers passed
+  bool atomic = false;
 
   bool concurrent_with(const Access& later) const {
-    return thread >= 0 && (block != later.block || (phase == later.phase && thread != later.thread));
+    if (thread < 0 || (atomic && later.atomic)) return false;
+    return block != later.block || (phase == later.phase && thread != later.thread);
   }
 };
 

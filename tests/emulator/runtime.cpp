@@ -40,6 +40,7 @@ void (*kernel)(void**);
 void** arguments;
 uint64_t exchanged[32];
 bool any_vote;
+bool watched;  // the kernels report their accesses
 Access moment;
 std::vector<Region> regions;
 std::string fault;
@@ -140,6 +141,13 @@ const uint64_t* emulator::exchange(uint64_t value, unsigned mask, int site) {
   return exchanged;
 }
 
+int emulator::atomic_add(int* total, int more) {
+  moment.atomic = true;
+  if (watched) touch(total, sizeof *total, true);
+  moment.atomic = false;
+  return (*total += more) - more;  // one fiber runs at a time
+}
+
 void emulator::declare_shared(void* start, size_t bytes) {
   for (const Region& region : regions)
     if (region.holds(start)) return;
@@ -160,6 +168,7 @@ const char* launch(void (*entry)(void**), void** values, unsigned grid_x, unsign
   kernel = entry, arguments = values;
   gridDim = {grid_x, grid_y, 1}, blockDim = {threads, 1, 1};
   fault.clear();
+  moment.atomic = false;
   regions.clear();
   for (unsigned k = 0; k < n_buffers; k++)
     regions.emplace_back(buffers[k].start, buffers[k].bytes, buffers[k].grain, false);
@@ -182,5 +191,5 @@ const char* launch(void (*entry)(void**), void** values, unsigned grid_x, unsign
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 void __tsan_read_range(void* place, size_t bytes) { touch(place, bytes, false); }
 void __tsan_write_range(void* place, size_t bytes) { touch(place, bytes, true); }
-void __tsan_init() {}
+void __tsan_init() { watched = true; }
 }

@@ -17,6 +17,8 @@ bool barrier(bool vote, int site);
 // Waits for the warp, and returns what each of its 32 lanes passed.
 const uint64_t* exchange(uint64_t value, unsigned mask, int site);
 
+int atomic_add(int* total, int more);
+
 // Called wherever a __shared__ variable is declared.
 void declare_shared(void* start, size_t bytes);
 

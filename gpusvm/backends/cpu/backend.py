@@ -99,7 +99,7 @@ class CpuMatrix:
         precision: Precision,
         drive: Callable[[Workspace, Array], None],
     ) -> None:
-        """Each problem is a wave. Large ones get all threads in turn, and the rest a thread each."""
+        """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
         values, threads = self.values(precision), thread_count()
         budget = automatic_cache_bytes() if self._cache_bytes is None else self._cache_bytes
         sizes = state.batch.sizes

@@ -176,7 +176,8 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
     vector = VectorType(array.dtype)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *values, vector.llvm), align=1)
+        data, offset = values
+        return builder.load(_pointer(context, builder, array, data, offset, vector.llvm), align=1)
 
     return vector(array, types.intp), build
 

@@ -55,7 +55,7 @@ def solve_whole(
             memory.before[k] = variables.beta[first + k]
         for k in range(stride):
             memory.rows[k] = variables.rows[first + min(k, size - 1)]
-        store_square(tile, kernel, points, memory.rows[:stride], np.intp(0), stride, block)
+        store_square(tile, kernel, points, memory.rows[:stride], 0, stride, block)
         allowed = step_limits[problem] - steps[problem]
         members = memory.members[:size]
         steps[problem] += solve_block(block, memory.lines, variables, members, goal, 0.0, allowed)

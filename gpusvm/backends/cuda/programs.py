@@ -42,7 +42,7 @@ _SCALARS = {
 _FLOATS: dict[Precision, str] = {np.float32: "float", np.float64: "double"}
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
-_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\w+)\)\s+(\w+)\(([^)]*)\)')
+_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\w+).*\)\s+(\w+)\(([^)]*)\)')
 _PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (\w+)")
 _FIELD = re.compile(r"^  ([\w ]+) (\w+)(?:\[(\w+)\])?;", re.MULTILINE)
 

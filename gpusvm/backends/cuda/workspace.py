@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import Points
@@ -58,7 +59,7 @@ class CudaWorkspace:
             "progress": progress,
             "reports": np.zeros(slots, record("Report")),
         }
-        blank = {
+        blank: dict[str, tuple[int, DTypeLike]] = {
             "bands": (n, np.int8),
             "changed": (n, np.int32),
             "delta": (n, real),

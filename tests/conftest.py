@@ -1,0 +1,70 @@
+"""The CUDA tests run on the emulator, or with ``--gpu`` on real hardware."""
+
+import pytest
+
+from gpusvm.backends.choice import open_backend
+from gpusvm.backends.cuda import backend as cuda_backend
+from gpusvm.backends.cuda import driver
+from tests.emulator.build import MODES
+from tests.emulator.device import EmulatedDevice
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a real GPU; a skip is a failure")
+    parser.addoption("--emulator", choices=MODES, default="plain", help="how kernels are built")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        left_out = [
+            item
+            for item in items
+            if item.get_closest_marker("host_only") or "emulate" in item.fixturenames
+        ]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--gpu"):
+        report.outcome = "failed"
+    return report
+
+
+def _install(monkeypatch, **options):
+    device = EmulatedDevice(**options)
+    monkeypatch.setattr(driver, "open_device", lambda index: device)
+    return device
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    """Makes ``device="cuda"`` an EmulatedDevice with the given options."""
+    return lambda **options: _install(monkeypatch, **options)
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    if request.config.getoption("--gpu"):
+        return driver.open_device(None)
+    return _install(monkeypatch, mode=request.config.getoption("--emulator"), seed=1)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture
+def backend(device):
+    return open_backend(device)
+
+
+@pytest.fixture
+def small_working_set(monkeypatch):
+    """Makes a few hundred rows take rounds and levels on CUDA, as many thousands would."""
+    monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 64)

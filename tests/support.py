@@ -1,0 +1,68 @@
+"""Data and checks that several test files share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from bench.score import score
+from gpusvm.backends import reference
+from gpusvm.core.arrays import offsets_of
+from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, Kernel
+from gpusvm.core.problem import Batch, State
+
+ROOT = Path(__file__).parents[1]
+KERNELS = {
+    "linear": Kernel(LINEAR),
+    "poly": Kernel(POLY, 0.1, 0.5, 3),
+    "rbf": Kernel(RBF, 0.1),
+    "sigmoid": Kernel(SIGMOID, 0.05, -0.3),
+}
+
+
+def blobs(n_rows, n_features=5, n_classes=2, seed=0, separation=1.5):
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(n_classes, n_features))
+    centres *= separation / np.linalg.norm(centres, axis=1, keepdims=True)
+    centres[1] = -centres[0]
+    y = rng.permutation(np.arange(n_rows) % n_classes)
+    return centres[y] + rng.normal(size=(n_rows, n_features)), y
+
+
+def random_state_of(X, kernel, sizes, n_groups=1, seed=0):
+    """General problems on rows drawn with repeats, at a random feasible point with an exact f."""
+    rng = np.random.default_rng(seed)
+    n = sum(sizes)
+    lower = np.where(rng.random(n) < 0.5, -rng.uniform(0.5, 2, n), 0.0)
+    upper = np.where(lower < 0, 0.0, rng.uniform(0.5, 2, n))
+    start = (lower + upper) * rng.choice([0, 0, 0, 0.3, 1], n)
+    rows = rng.integers(len(X), size=n).astype(np.int32)
+    group = rng.integers(n_groups, size=n).astype(np.int8)
+    batch = Batch(offsets_of(sizes), rows, rng.normal(size=n), lower, upper, start, group, n_groups)
+    return exact_state(batch, start.copy(), X, kernel)
+
+
+def exact_state(batch, beta, X, kernel):
+    f = -batch.target
+    for span in map(batch.span, range(len(batch))):
+        points = X[batch.rows[span]]
+        f[span] += reference.gram(kernel, points, points) @ beta[span]
+    return State(batch, beta, f, np.zeros(len(batch), np.int64))
+
+
+def assert_exact(model, X, y, sample_weight=None):
+    """The independent float64 gap is within 2 × tol, and the model's own figures are honest."""
+    params = model.get_params()
+    gap, objective = score(type(model).__name__, params, model, X, y, sample_weight)
+    assert gap <= 2 * model.tol
+    assert gap <= model.kkt_gap_ + 0.02 * model.tol
+    assert abs(model.dual_objective_ - objective) <= 1e-4 * abs(objective) + 1e-9
+
+
+def run_python(code, *arguments, **options):
+    """The output of a fresh interpreter, started in the checkout unless told otherwise."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT, **options})
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

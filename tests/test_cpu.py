@@ -1,0 +1,152 @@
+"""What is particular to the CPU backend: memory, the row cache, threads and vector widths."""
+
+import os
+import signal
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
+
+from gpusvm import SVC
+from gpusvm.backends import reference
+from gpusvm.backends.cpu.backend import CpuMatrix
+from gpusvm.backends.cpu.cache import RowCache
+from gpusvm.backends.cpu.simd import aligned_empty
+from gpusvm.backends.cpu.threads import share, thread_count
+from gpusvm.backends.memory import available_bytes
+from tests.support import KERNELS, assert_exact, blobs, run_python
+
+pytestmark = pytest.mark.host_only
+
+
+@pytest.mark.parametrize("capacity", [0, 7, 40, 300])
+def test_the_row_cache_gives_the_same_products_at_any_capacity(capacity):
+    X, rng = blobs(300, 200)[0] / 10, np.random.default_rng(capacity)
+    values, rows = (
+        CpuMatrix(X, KERNELS["rbf"], None).values(np.float32),
+        np.arange(300, dtype=np.int32),
+    )
+    cache = RowCache(values, rows, aligned_empty(320 * capacity, np.float32))
+    K = reference.gram(KERNELS["rbf"], X, X)
+    for n_targets in [300, 300, 50, 5, 300, 100] * 3:
+        targets, changed = rng.permutation(rows)[:n_targets], rng.permutation(rows[:60])[:25]
+        delta = rng.normal(size=25)
+        expected = K[np.ix_(targets, changed)] @ delta
+        assert_allclose(cache.multiply(targets, changed, delta), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("n_classes", "cache_size"), [(2, 0.5), (2, 20), (5, 8)])
+def test_memory_is_the_data_the_state_and_the_cache(n_classes, cache_size):
+    X, y = blobs(8000, 150, n_classes, separation=3)  # an n × n matrix would take 256 MB
+    SVC(device="cpu").fit(X[:2000], y[:2000] % 2)  # loads the compiled loops
+    tracemalloc.start()
+    model = SVC(device="cpu", cache_size=cache_size).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 1.7 * X.nbytes + 200 * len(X) * (n_classes - 1) + cache_size * 2**20
+    assert_exact(model, X, y)
+
+
+GIB = 1 << 30
+MEMINFO = {"proc/meminfo": f"MemTotal: {64 << 20} kB\nMemAvailable: {32 << 20} kB\n"}
+V1, V2 = "sys/fs/cgroup/memory/", "sys/fs/cgroup/"
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 32),
+        ({"proc/self/cgroup": "0::/\n", V2 + "memory.max": "max\n"}, 32),
+        (
+            {
+                "proc/self/cgroup": "0::/pod/job\n",
+                V2 + "pod/job/memory.max": "max\n",
+                V2 + "pod/memory.max": f"{8 * GIB}\n",
+                V2 + "pod/memory.current": f"{3 * GIB}\n",
+                V2 + "pod/memory.stat": f"anon 5\ninactive_file {GIB}\n",
+            },
+            6,
+        ),
+        (
+            {
+                "proc/self/cgroup": "5:cpu:/\n4:memory:/docker/not-mounted-here\n",
+                V1 + "memory.limit_in_bytes": f"{4 * GIB}\n",
+                V1 + "memory.usage_in_bytes": f"{GIB}\n",
+            },
+            3,
+        ),
+    ],
+)
+def test_available_memory_respects_container_limits(tmp_path, files, expected):
+    for name, text in {**MEMINFO, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert available_bytes(tmp_path) == expected * GIB
+
+
+@pytest.mark.parametrize(
+    ("size", "work", "multiple"), [(0, 1e9, 1), (1, 1e12, 64), (1000, 1e11, 64), (77, 0, 8)]
+)
+def test_share_covers_the_range_once(size, work, multiple):
+    seen = []
+    share(lambda a, b: seen.append((a, b)), size, work, multiple)
+    assert [k for a, b in sorted(seen) for k in range(a, b)] == list(range(size))
+    assert all(a % multiple == 0 for a, _ in seen)
+
+
+def test_an_error_on_any_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        share(lambda a, b: 1 / (a - 5), 8, 1e12)
+
+
+def test_thread_limits_apply_and_change_no_bit():
+    X, y = blobs(4000)
+    with threadpool_limits(1):
+        assert thread_count() == 1
+        alone = SVC(device="cpu").fit(X, y)
+    with ThreadPoolExecutor(4) as pool:
+        for model in pool.map(lambda _: SVC(device="cpu").fit(X, y), range(4)):
+            assert_array_equal(model.dual_coef_, alone.dual_coef_)
+
+
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_ctrl_c_ends_a_fit_and_the_next_one_works(n_classes):
+    X, y = blobs(3000)
+    SVC(device="cpu").fit(X, y)
+    long_job = blobs(400_000, 30, n_classes, separation=0.1)
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        SVC(device="cpu").fit(*long_job), time.sleep(1)
+    assert_exact(SVC(device="cpu").fit(X, y), X, y)
+
+
+FIT = """
+from gpusvm import SVC
+from tests.support import assert_exact, blobs
+def fit():
+    X, y = blobs(3000, 9)
+    model = SVC(device="cpu").fit(X, y)
+    assert_exact(model, X, y)
+    assert model.score(X, y) > 0.9
+fit()
+"""
+
+
+def test_a_forked_child_can_fit():
+    fork = """
+import multiprocessing
+child = multiprocessing.get_context("fork").Process(target=fit, daemon=True)
+child.start(), child.join(100), print(child.exitcode)
+"""
+    assert run_python(FIT + fork) == "0"
+
+
+def test_a_processor_without_wide_vectors():
+    environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    report = "from gpusvm.backends.cpu.simd import VECTOR_BYTES; print(VECTOR_BYTES)"
+    assert run_python(FIT + report, env=environment) == "64"

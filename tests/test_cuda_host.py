@@ -1,0 +1,86 @@
+"""The CUDA host code: the launcher's checks, traffic on the bus, and device memory."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from gpusvm import SVC
+from gpusvm.backends.cuda.programs import record
+from tests.support import assert_exact, blobs
+
+
+@pytest.fixture
+def prepare_arguments(gpu):
+    given = {"data": np.ones(2), "picks": np.zeros(1, np.int32), "origin": np.zeros(2)}
+    blank = {"values": gpu.empty(2, np.float32), "norms": gpu.empty(1, np.float32)}
+    return {**{k: gpu.upload(v) for k, v in given.items()}, **blank, "n_rows": 1, "n_features": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("origin", np.zeros(2), TypeError),
+        ("values", "a float64 buffer", TypeError),
+        ("n_rows", 1.5, TypeError),
+        ("n_rows", 2**31, OverflowError),
+    ],
+)
+def test_the_launcher_refuses_a_wrong_argument(gpu, prepare_arguments, name, value, error):
+    prepare_arguments[name] = prepare_arguments["data"] if isinstance(value, str) else value
+    with pytest.raises(error):
+        gpu.launch("prepare", (1, 1), 32, prepare_arguments, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("grid", "threads"), [((0, 1), 32), ((1, 65536), 32), ((1, 1), 33), ((1, 1), 512)]
+)
+def test_the_launcher_refuses_a_wrong_shape(gpu, prepare_arguments, grid, threads):
+    with pytest.raises(ValueError, match="prepare"):
+        gpu.launch("prepare", grid, threads, prepare_arguments, np.float32)
+
+
+@pytest.mark.usefixtures("small_working_set")
+def test_only_a_few_records_cross_the_bus_between_rounds(emulate):
+    device = emulate()
+    X, y = blobs(1500, separation=2)
+    SVC(device="cuda").fit(X, y)
+    rounds = [k for k, entry in enumerate(device.log) if entry == ("launch", "solve")]
+    during = device.log[rounds[0] : rounds[-1]]
+    assert device.launches()["shrink"] > 0
+    assert max(what for event, what in during if event != "launch") <= record("Report").itemsize
+    assert sum(event == "download" for event, _ in during) <= len(rounds) / 2
+
+
+def test_class_pairs_advance_in_the_same_launches(emulate):
+    device = emulate()
+    SVC(device="cuda").fit(*blobs(200, n_classes=8))
+    assert device.launches()["solve"] <= 8  # for 28 pairs
+
+
+def test_a_small_budget_means_more_waves_and_the_same_answer(emulate):
+    X, y = blobs(600, n_classes=6, separation=3)
+    device = emulate(capacity=400_000)  # the blocks of all 15 pairs would take 6 MB
+    assert_exact(SVC(device="cuda").fit(X, y), X, y)
+    assert device.peak <= 400_000
+
+
+def test_device_memory_is_the_data_the_state_and_the_cache(emulate):
+    device = emulate()
+    X, y = blobs(4000, 10, separation=3.5)
+    SVC(device="cuda", cache_size=0.1).fit(X, y)
+    assert device.peak <= 2.5 * X.nbytes + 100 * len(X) + 0.1 * 2**20
+
+
+def test_device_memory_is_handed_back_without_the_cycle_collector(emulate):
+    device = emulate()
+    X, y = blobs(100)
+    gc.disable()
+    try:
+        model = SVC(device="cuda").fit(X, y)
+        assert device.used == 0
+        model.predict(X)
+        del model
+        assert device.used == 0
+    finally:
+        gc.enable()

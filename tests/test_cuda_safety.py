@@ -1,0 +1,59 @@
+"""Short CUDA fits that reach every kernel at awkward sizes.
+
+test_cuda_emulator.py runs them under the race checker and the address sanitizer, and the GPU check
+under compute-sanitizer.
+"""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpusvm import SVC
+from gpusvm.backends import reference
+from gpusvm.backends.choice import open_backend
+from gpusvm.backends.cuda import backend as cuda_backend
+from gpusvm.core.expansion import Expansion
+from gpusvm.solver.solve import Settings, Solver
+from tests.support import KERNELS, assert_exact, blobs, exact_state, random_state_of
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+def float32_fit_with_levels(monkeypatch):
+    monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 96)
+    X, y = blobs(1031, 17, separation=3)
+    model = SVC(device="cuda", gamma=0.02).fit(X := X.astype(np.float32), y)
+    assert_exact(model, X, y)
+
+
+def float64_fit_of_many_pairs(monkeypatch):
+    X, y = blobs(131, 3, n_classes=4, separation=3)
+    model = SVC(device="cuda", kernel="poly", coef0=1.0).fit(X, y)
+    assert_exact(model, X, y)
+    values = model.decision_function(X)
+    assert_allclose(values, model.set_params(device="cpu").decision_function(X))
+
+
+def two_sums(monkeypatch):
+    monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 64)
+    X, kernel = blobs(200, 2)[0], KERNELS["rbf"]
+    batch = random_state_of(X, kernel, [1, 150, 65], n_groups=2).batch
+    matrix = open_backend("cuda").kernel_matrix(X, kernel, None)
+    state, _ = Solver(matrix, kernel, 2, Settings(0.1)).solve(batch)
+    assert exact_state(batch, state.beta, X, kernel).gaps().max() <= 0.1
+
+
+def float32_prediction(monkeypatch):
+    X, rng = blobs(200, 18)[0], np.random.default_rng(0)
+    terms = np.nonzero(rng.random((133, 7)) < 0.3)
+    model = Expansion(KERNELS["rbf"], X[:133], 7, *terms, rng.normal(size=len(terms[0])))
+    values = open_backend("cuda").evaluator(model, np.float32)(X[133:])
+    assert_allclose(values, reference.evaluate(model, X[133:]), atol=1e-5)
+
+
+SCENARIOS = [float32_prediction, float64_fit_of_many_pairs, two_sums, float32_fit_with_levels]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(scenario, monkeypatch):
+    scenario(monkeypatch)

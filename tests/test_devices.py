@@ -1,0 +1,181 @@
+"""Choosing a device, and the CuPy adapter over a stand-in for CuPy."""
+
+import ctypes
+import pickle
+import sys
+import warnings
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpusvm import SVC, DeviceError, DeviceWarning
+from gpusvm.backends import choice
+from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.programs import all_programs
+from tests.emulator.device import EmulatedDevice
+from tests.support import assert_exact, blobs, run_python
+
+pytestmark = pytest.mark.host_only
+X, y = blobs(60)
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class StandInCupy:
+    """The calls that the adapter makes, with CuPy's rules: copies land only at a synchronise,
+    memory and kernels belong to the current device, and arguments are pointers or size-1 arrays."""
+
+    def __init__(self, count=2, **options):
+        emulated, pending, current = EmulatedDevice(**options), [], [0]
+        self.emulated, self.current = emulated, current
+
+        class Device(nullcontext):
+            mem_info = property(lambda _: (emulated.free_bytes(), emulated.capacity))
+
+            def __enter__(self):
+                current.append(self.enter_result)
+
+            def __exit__(self, *_):
+                current.pop()
+
+        class MemoryPointer:
+            def __init__(self, memory, offset):
+                assert offset == 0
+                self.memory, self.device_id = memory, current[-1]
+
+            def copy_from_host_async(self, address, size):
+                ctypes.memmove(self.memory._bytes.ctypes.data, address, size)
+
+            def copy_to_host_async(self, address, size):
+                pending.append((address, self.memory._bytes.ctypes.data, size))
+
+        def allocate(size):
+            if size > emulated.free_bytes():
+                raise CUDARuntimeError(2)
+            return emulated._allocate(size)
+
+        def synchronize():
+            while pending:
+                ctypes.memmove(*pending.pop())
+
+        def device_count():
+            if count == 0:
+                raise CUDARuntimeError(35)
+            return count
+
+        self.cuda = SimpleNamespace(
+            Device=Device,
+            Memory=allocate,
+            MemoryPointer=MemoryPointer,
+            get_current_stream=lambda: SimpleNamespace(synchronize=synchronize),
+            runtime=SimpleNamespace(
+                CUDARuntimeError=CUDARuntimeError,
+                getDeviceCount=device_count,
+                getDevice=lambda: current[-1],
+            ),
+        )
+
+    def RawKernel(self, code, name):
+        (program,) = (each for each in all_programs() if each.code == code)
+
+        def call(grid, block, args):
+            assert type(grid) is type(block) is tuple
+            for arg in args:
+                assert (
+                    arg.size == 1
+                    if isinstance(arg, np.ndarray)
+                    else arg.device_id == self.current[-1]
+                )
+            self.emulated._run(program, name, grid, *block, [getattr(a, "memory", a) for a in args])
+
+        return call
+
+
+@pytest.fixture
+def install(monkeypatch):
+    monkeypatch.setattr(choice, "_reported", set())
+
+    def install(cupy, gpu_present=True):
+        monkeypatch.setitem(sys.modules, "cupy", cupy)
+        monkeypatch.setattr(driver, "gpu_is_present", lambda: gpu_present)
+        return cupy
+
+    return install
+
+
+@pytest.fixture
+def every_job_is_large(monkeypatch):
+    monkeypatch.setattr(choice, "_WORTH_A_GPU", 0)
+
+
+@pytest.mark.parametrize(("device", "name"), [("cuda", "cuda:0"), ("cuda:1", "cuda:1")])
+def test_a_fit_through_the_adapter(install, device, name):
+    cupy = install(StandInCupy())
+    model = SVC(device=device).fit(X, y)
+    assert_exact(model, X, y)
+    assert (model.device_, cupy.current) == (name, [0])
+    assert model.score(X, y) > 0.8
+    assert cupy.emulated.launches()["predict"] == 1
+
+
+@pytest.mark.parametrize(
+    ("cupy", "device", "cure"),
+    [
+        (None, "cuda", r"CuPy cannot be imported.*\[cuda12\].*\[cuda13\]"),
+        (StandInCupy(count=0), "cuda", "no usable GPU.*NVIDIA driver"),
+        (StandInCupy(), "cuda:2", "no cuda:2: CUDA sees 2"),
+        (StandInCupy(capacity=0), "cuda", "cannot run a kernel.*0 bytes free"),
+        (StandInCupy(edit=lambda code: code.replace("norm = 0", "norm = 1")), "cuda", "computes"),
+    ],
+)
+def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, cure):
+    install(cupy)
+    with pytest.raises(DeviceError, match=cure):
+        SVC(device=device).fit(X, y)
+
+
+def test_a_full_gpu_is_a_memory_error(install):
+    install(StandInCupy(capacity=1000))
+    with pytest.raises(MemoryError, match="1,000 bytes free, and 2,400 more"):
+        SVC(device="cuda").fit(X, y)
+
+
+def test_auto_keeps_small_jobs_on_the_cpu_and_gives_large_ones_to_the_gpu(install):
+    cupy = install(StandInCupy())
+    assert SVC().fit(X, y).device_ == "cpu"
+    assert not cupy.emulated.log
+    assert choice.choose_backend("auto", 50_000**2, 20).name == "cuda:0"
+
+
+@pytest.mark.usefixtures("every_job_is_large")
+@pytest.mark.parametrize(("gpu_present", "n_warnings"), [(True, 1), (False, 0)])
+def test_auto_says_once_why_a_gpu_goes_unused(install, gpu_present, n_warnings):
+    install(None, gpu_present)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [SVC().fit(X, y).device_ for _ in range(2)] == ["cpu", "cpu"]
+    assert [each.category for each in caught] == [DeviceWarning] * n_warnings
+
+
+def test_a_gpu_model_predicts_where_there_is_no_gpu(install):
+    install(StandInCupy())
+    model = SVC(device="cuda").fit(X, y)
+    expected = model.predict(X)
+    install(None, gpu_present=False)
+    assert (pickle.loads(pickle.dumps(model)).predict(X) == expected).all()
+
+
+def test_importing_loads_nothing_heavy_and_never_cuda():
+    script = """
+import sys, gpusvm
+print(*(name in sys.modules for name in ("sklearn", "numba")))
+gpusvm.SVC().fit([[0], [1]], [0, 1]).predict([[1]])
+print("gpusvm.backends.cuda.driver" in sys.modules or "cupy" in sys.modules)
+"""
+    assert run_python(script).split() == ["False"] * 3
