@@ -4,17 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sklearn.svm import l1_min_c
+
     from gpusvm.core.errors import DeviceError, DeviceWarning
-    from gpusvm.estimators.svc import SVC
+    from gpusvm.estimators.classifiers import SVC, NuSVC
+    from gpusvm.estimators.linear import LinearSVC, LinearSVR
+    from gpusvm.estimators.one_class import OneClassSVM
+    from gpusvm.estimators.regressors import SVR, NuSVR
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "DeviceError", "DeviceWarning"]
+__all__ = [
+    "SVC",
+    "SVR",
+    "DeviceError",
+    "DeviceWarning",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "l1_min_c",
+]
 
 # Resolved on first use, since importing scikit-learn takes most of a second.
 _HOMES = {
-    "SVC": "gpusvm.estimators.svc",
+    "SVC": "gpusvm.estimators.classifiers",
+    "NuSVC": "gpusvm.estimators.classifiers",
+    "SVR": "gpusvm.estimators.regressors",
+    "NuSVR": "gpusvm.estimators.regressors",
+    "OneClassSVM": "gpusvm.estimators.one_class",
+    "LinearSVC": "gpusvm.estimators.linear",
+    "LinearSVR": "gpusvm.estimators.linear",
     "DeviceError": "gpusvm.core.errors",
     "DeviceWarning": "gpusvm.core.errors",
+    "l1_min_c": "sklearn.svm",
 }
 
 

@@ -5,7 +5,7 @@ import time
 from sklearn.datasets import make_classification
 from sklearn.model_selection import train_test_split
 
-from gpusvm.estimators.svc import SVC
+from gpusvm.estimators.classifiers import SVC
 
 
 def main() -> None:

@@ -18,9 +18,11 @@ __device__ inline real power(real base, int exponent) {
 __device__ inline real kernel_value(KernelFunction kernel, real product, real norms) {
   if (kernel.kind == RBF) {
     const real distance = fma(real(-2), product, norms);  // NaN if a far-off row overflowed
-    return distance == distance ? exp(-kernel.gamma * fmax(distance, real(0))) : 0;
+    const real noise = sizeof(real) == 8 ? norms * real(DISTANCE_NOISE) : 0;
+    return distance < noise ? 1 : distance == distance ? exp(-kernel.gamma * distance) : 0;
   }
   if (kernel.kind == LINEAR) return product;
+  if (kernel.kind == TANIMOTO) return norms - product > 0 ? product / (norms - product) : 1;
   const real argument = fma(kernel.gamma, product, kernel.coef0);
   return kernel.kind == POLY ? power(argument, kernel.degree) : tanh(argument);
 }

@@ -20,6 +20,7 @@ struct Progress {
   double stop;       // the gap at which this round's block is solved
   double middle[2];  // of each group's range of f within the block
   int size;          // of the block; 0 makes the rest of the round do nothing
+  int support;       // nonzero coefficients
 };
 
 // f[order[targets + r]] += sum over c of K(that variable, changed[columns + c]) * delta[columns + c]
@@ -34,6 +35,7 @@ struct Report {
   double gap;
   double magnitude;
   long long steps;
+  int support;
   int counts[BANDS];
 };
 

@@ -5,14 +5,17 @@
 // once however many class pairs use it.
 //
 //   out (n_outputs, n_rows)   Grid: (ceil(n_rows / TILE))
+// Layouts: DENSE SPARSE
 #include "tile.cuh"
 
 constexpr int TEAMS = TILE_THREADS / TILE;  // a team has a thread for each row, and takes a run
 constexpr int TERMS_PER_SUM = 8;            // added in the working precision before joining a double
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
-predict(const real* row_values, const real* row_norms, int n_rows, const real* values,
-        const real* norms, int n_vectors, int n_features, KernelFunction kernel,
+predict(const source* row_values, const real* row_norms, const int* row_features,
+        const long long* row_starts, int n_rows,
+        const source* values, const real* norms, const int* features, const long long* starts,
+        int n_vectors, int n_features, KernelFunction kernel,
         const long long* block_starts, const int* outputs, const long long* term_starts,
         const int* slots, const real* weights, int n_outputs, double* out) {
   __shared__ real tile[TILE][TILE + 1];
@@ -22,15 +25,13 @@ predict(const real* row_values, const real* row_norms, int n_rows, const real* v
     for (int o = team; o < n_outputs; o += TEAMS) out[(long long)o * n_rows + top + r] = 0;
 
   for (int left = 0; left < n_vectors; left += TILE) {
-    real patch[PATCH][PATCH];
-    // Its barriers also follow the last tile's use, and the last writes to `out`.
-    kernel_tile(patch, kernel, n_features, {row_values, row_norms},
-                [&](int i) { return min(top + i, n_rows - 1); }, {values, norms},
+    Patch patch;
+    kernel_tile(patch, kernel, n_features, {row_values, row_norms, row_features, row_starts},
+                [&](int i) { return min(top + i, n_rows - 1); }, {values, norms, features, starts},
                 [&](int c) { return min(left + c, n_vectors - 1); });
-#pragma unroll
-    for (int i = 0; i < PATCH; i++)
-#pragma unroll
-      for (int j = 0; j < PATCH; j++) tile[patch_row() + i][patch_column() + j] = patch[i][j];
+    // The last tile has been used, and `out` written. A dense tile's own barriers see to that.
+    if (LAYOUT == SPARSE) __syncthreads();
+    for_patch([&](int i, int j) { tile[patch_row() + i][patch_column() + j] = patch[i][j]; });
     __syncthreads();  // the tile is complete
     if (!has_row) continue;
 

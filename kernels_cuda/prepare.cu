@@ -1,8 +1,10 @@
-// Moves rows of the data to the kernel's origin, casts them and measures them. A warp takes a row.
+// Reading the caller's dense data. A warp takes a row.
 //
-//   data (any, n_features)   picks (n_rows)   values (n_rows, n_features)   norms (n_rows)
+//   data (any, n_features)   picks (n_rows)
 #include "reduce.cuh"
 
+// Moves the picked rows to the kernel's origin, casts them and measures them.
+//   values (n_rows, n_features)   norms (n_rows)
 extern "C" __global__ void __launch_bounds__(256)
 prepare(const source* data, const int* picks, const double* origin, int n_rows, int n_features,
         real* values, real* norms) {
@@ -15,7 +17,28 @@ prepare(const source* data, const int* picks, const double* origin, int n_rows, 
     values[row * n_features + k] = value;
     norm = fma(double(value), double(value), norm);
   }
-  for (int distance = 16; distance > 0; distance /= 2)
-    norm += __shfl_xor_sync(ALL_LANES, norm, distance);
+  norm = warp_sum(norm);
   if (threadIdx.x % 32 == 0) norms[row] = real(norm);
+}
+
+// What the host would otherwise need all the data for. Deviations are from the first element.
+//   sums (warps, 4): the deviations, their squares, the greatest magnitude and squared norm
+extern "C" __global__ void __launch_bounds__(256)
+summarise(const source* data, int n_rows, int n_features, double* sums) {
+  const int warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  double deviations = 0, squares = 0, peak = 0, largest_norm = 0;
+  for (long long row = warp; row < n_rows; row += gridDim.x * blockDim.x / 32) {
+    double norm = 0;
+    for (int k = threadIdx.x % 32; k < n_features; k += 32) {
+      const double value = data[row * n_features + k], deviation = value - data[0];
+      deviations += deviation;
+      squares += deviation * deviation;
+      norm += value * value;
+      peak = fmax(peak, value == value ? fabs(value) : infinity());
+    }
+    largest_norm = fmax(largest_norm, warp_sum(norm));
+  }
+  const double own[4] = {warp_sum(deviations), warp_sum(squares), warp_max(peak), largest_norm};
+  if (threadIdx.x % 32 == 0)
+    for (int k = 0; k < 4; k++) sums[warp * 4 + k] = own[k];
 }

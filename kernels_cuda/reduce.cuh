@@ -14,6 +14,12 @@ __device__ inline T warp_max(T value) {
   return value;
 }
 
+__device__ inline double warp_sum(double value) {
+  for (int distance = 16; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(ALL_LANES, value, distance);
+  return value;
+}
+
 // The highest lane that holds the warp's greatest value.
 template <class T>
 __device__ inline int warp_winner(T value) {

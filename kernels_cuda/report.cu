@@ -43,6 +43,7 @@ count_bands(const Task* tasks, const Progress* progress, const int* order, const
     report.gap = gap;
     report.magnitude = gap > 0 ? fmax(fabs(widest.rising), fabs(widest.falling)) : 0;
     report.steps = progress[task.slot].steps;
+    report.support = progress[task.slot].support;
   }
   if (gap == 0) return;
 

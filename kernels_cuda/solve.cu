@@ -82,6 +82,7 @@ solve(const Task* tasks, const int* members, const real* blocks, const int* rows
   int n_changed;
   const int rank = block_rank(change != 0, n_changed);  // its barriers follow every read of beta
   if (change != 0) {
+    if (value == 0 || beta[v] == 0) atomicAdd(&standing.support, value == 0 ? -1 : 1);
     beta[v] = value;
     changed[task.first + rank] = rows[v];
     delta[task.first + rank] = real(change);

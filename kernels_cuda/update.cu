@@ -2,6 +2,7 @@
 //
 // A block takes TILE targets and runs along all the changed columns.
 // Grid: (ceil(most targets / TILE), jobs)
+// Layouts: DENSE SPARSE TABLE
 #include "layout.cuh"
 #include "reduce.cuh"
 #include "tile.cuh"
@@ -10,18 +11,19 @@ constexpr int TILES_PER_SUM = 4;  // added in the working precision before joini
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
-       const real* values, const real* norms, int n_features, KernelFunction kernel, double* f) {
+       const source* values, const real* norms, const int* features, const long long* starts,
+       int n_features, KernelFunction kernel, double* f) {
   const Job job = jobs[blockIdx.y];
   const int top = blockIdx.x * TILE;
   if (top >= job.n_targets || job.n_columns == 0) return;
 
   const auto variable_at = [&](int r) { return order[job.targets + min(top + r, job.n_targets - 1)]; };
-  const Points points = {values, norms};
+  const Points points = {values, norms, features, starts};
   double totals[PATCH] = {};
   for (int start = 0; start < job.n_columns; start += TILES_PER_SUM * TILE) {
     real sums[PATCH] = {};
     for (int left = start; left < min(start + TILES_PER_SUM * TILE, job.n_columns); left += TILE) {
-      real patch[PATCH][PATCH];
+      Patch patch;
       kernel_tile(patch, kernel, n_features, points, [&](int r) { return rows[variable_at(r)]; }, points,
                   [&](int c) { return changed[job.columns + min(left + c, job.n_columns - 1)]; });
 #pragma unroll

@@ -9,7 +9,7 @@ import numpy as np
 from bench.score import score
 from gpusvm.backends import reference
 from gpusvm.core.arrays import offsets_of
-from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, Kernel
+from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, TANIMOTO, Kernel
 from gpusvm.core.problem import Batch, State
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +18,7 @@ KERNELS = {
     "poly": Kernel(POLY, 0.1, 0.5, 3),
     "rbf": Kernel(RBF, 0.1),
     "sigmoid": Kernel(SIGMOID, 0.05, -0.3),
+    "tanimoto": Kernel(TANIMOTO),
 }
 
 
@@ -48,7 +49,7 @@ def exact_state(batch, beta, X, kernel):
     for span in map(batch.span, range(len(batch))):
         points = X[batch.rows[span]]
         f[span] += reference.gram(kernel, points, points) @ beta[span]
-    return State(batch, beta, f, np.zeros(len(batch), np.int64))
+    return State(batch, beta, f, np.zeros(len(batch), np.int64), np.zeros(len(f)))
 
 
 def assert_exact(model, X, y, sample_weight=None):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpusvm import SVC
-from gpusvm.backends.cuda.programs import record
+from gpusvm.backends.cuda.programs import Variant, record
 from tests.support import assert_exact, blobs
 
 
@@ -29,7 +29,7 @@ def prepare_arguments(gpu):
 def test_the_launcher_refuses_a_wrong_argument(gpu, prepare_arguments, name, value, error):
     prepare_arguments[name] = prepare_arguments["data"] if isinstance(value, str) else value
     with pytest.raises(error):
-        gpu.launch("prepare", (1, 1), 32, prepare_arguments, np.float32)
+        gpu.launch("prepare", (1, 1), 32, prepare_arguments, Variant(np.float32))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_the_launcher_refuses_a_wrong_argument(gpu, prepare_arguments, name, val
 )
 def test_the_launcher_refuses_a_wrong_shape(gpu, prepare_arguments, grid, threads):
     with pytest.raises(ValueError, match="prepare"):
-        gpu.launch("prepare", grid, threads, prepare_arguments, np.float32)
+        gpu.launch("prepare", grid, threads, prepare_arguments, Variant(np.float32))
 
 
 @pytest.mark.usefixtures("small_working_set")

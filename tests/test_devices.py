@@ -150,7 +150,7 @@ def test_auto_keeps_small_jobs_on_the_cpu_and_gives_large_ones_to_the_gpu(instal
     cupy = install(StandInCupy())
     assert SVC().fit(X, y).device_ == "cpu"
     assert not cupy.emulated.log
-    assert choice.choose_backend("auto", 50_000**2, 20).name == "cuda:0"
+    assert choice.backend_for(np.empty((50_000, 20)), "auto", 50_000).name == "cuda:0"
 
 
 @pytest.mark.usefixtures("every_job_is_large")

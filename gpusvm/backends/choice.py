@@ -2,14 +2,18 @@
 
 import re
 import warnings
+from typing import Any
 
 from gpusvm.backends.protocol import Backend
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Matrix
 from gpusvm.core.errors import DeviceError, DeviceWarning
 
 # In multiply-adds: about a tenth of a second on a few cores. Below it, launches and transfers are
 # expected to cost what a GPU saves. An estimate, until the benchmark has run on one.
 _WORTH_A_GPU = 2e10
 _KERNEL_FUNCTION_COST = 16
+_DLPACK_CUDA = (2, 13)  # device and managed memory
 
 _reported: set[str] = set()
 
@@ -18,12 +22,33 @@ def is_device_name(device: object) -> bool:
     return isinstance(device, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device))
 
 
-def choose_backend(device: str, kernel_values: float, n_features: int) -> Backend:
-    """The backend for a job of about this many kernel values."""
-    if device != "auto":
-        return open_backend(device)
-    large = kernel_values * (n_features + _KERNEL_FUNCTION_COST) >= _WORTH_A_GPU
-    return open_or_fall_back("cuda" if large else "cpu")
+def backend_for(X: Matrix, device: str, columns: float, insist: bool = True) -> Backend:
+    """The backend for a job of about ``columns`` inner products with each row of X.
+
+    Unless ``insist``, a GPU that cannot be had gives way to the CPU: a model predicts anywhere.
+    """
+    if isinstance(X, DeviceArray):
+        if device not in ("auto", "cuda", X.device_name):
+            raise ValueError(f"X is on {X.device_name}, but device is {device!r}.")
+        return open_backend(X.device_name)
+    if device == "auto":
+        work = (X.size + _KERNEL_FUNCTION_COST * X.shape[0]) * columns
+        device, insist = "cuda" if work >= _WORTH_A_GPU else "cpu", False
+    return open_backend(device) if insist else open_or_fall_back(device)
+
+
+def from_gpu(array: Any) -> DeviceArray | Array | None:
+    """A CuPy array or CUDA tensor: in place if it is a matrix, else copied to the host.
+
+    None for anything that is not on a GPU.
+    """
+    where = getattr(array, "__dlpack_device__", None)
+    if where is None or where()[0] not in _DLPACK_CUDA:
+        return None
+    from gpusvm.backends.cuda import driver
+    from gpusvm.backends.cuda.array import adopt
+
+    return adopt(driver.open_device(where()[1]), array)
 
 
 def open_backend(device: str) -> Backend:

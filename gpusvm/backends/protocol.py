@@ -5,9 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, distinct
+from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
+from gpusvm.core.loss import Loss
 from gpusvm.core.problem import State
 
 # A block is solved until its gap is this share of its first gap, or this share of the goal. It
@@ -39,6 +41,7 @@ class Report(NamedTuple):
     gap: float
     magnitude: float  # of the f values that make the gap
     steps: int
+    support: int  # nonzero coefficients, active or not
     within: Array  # (BANDS,): the variables in each band or a lower one
 
 
@@ -60,14 +63,12 @@ class Product(NamedTuple):
     weights: Array
 
 
-def renumbered(products: Sequence[Product], n_rows: int) -> tuple[Array, list[Product]]:
+def renumbered(products: Sequence[Product]) -> tuple[Array, list[Product]]:
     """The data rows that the products touch, and the products in terms of those rows alone."""
-    touched = np.zeros(n_rows, np.bool_)
-    for rows, columns, _ in products:
-        touched[rows] = touched[columns] = True
-    number = np.cumsum(touched, dtype=np.int32) - 1
-    moved = [Product(number[rows], number[columns], weights) for rows, columns, weights in products]
-    return np.flatnonzero(touched).astype(np.int32), moved
+    lists = [indices for each in products for indices in each[:2]]
+    touched, places = distinct(np.concatenate(lists))
+    lists = np.split(places, np.cumsum([len(each) for each in lists[:-1]]))
+    return touched, list(map(Product, lists[::2], lists[1::2], (each.weights for each in products)))
 
 
 class Workspace(Protocol):
@@ -110,8 +111,8 @@ class KernelMatrix(Protocol):
     def multiply(self, products: Sequence[Product]) -> list[Array]:
         """Each product, in float64."""
 
-    def solve_small(self, state: State, problems: Array, goal: float, step_limits: Array) -> None:
-        """Advance small problems in float64, if there is a cheaper way than by rounds."""
+    def solve_small(self, state: State, problems: Array, goals: Array, step_limits: Array) -> bool:
+        """Advance small problems in float64 without rounds, or return False."""
 
     def in_waves(
         self,
@@ -123,14 +124,53 @@ class KernelMatrix(Protocol):
         """Split ``problems`` into waves that fit in memory, and ``drive`` a workspace for each."""
 
     def norms(self) -> Array:
-        """Each row's squared distance from the kernel's origin, in float32."""
+        """Each row's squared distance from the kernel's origin; for a table, its diagonal."""
+
+
+class Residuals(Protocol):
+    """The per-row state of one linear problem, which starts at w = 0. See core/loss.py.
+
+    Each call is one pass over the data at most, and returns nothing as long as the rows.
+    """
+
+    forms_matrix: bool  # whether curvature_matrix is on offer, and cheaper than many products
+
+    def aim(self, direction: Array) -> None:
+        """Set the line along which ``slope`` looks and ``advance`` moves."""
+
+    def slope(self, step: float, loss: Loss) -> tuple[float, float]:
+        """The first and second derivative of the summed loss, that far along the line."""
+
+    def advance(self, step: float, loss: Loss) -> tuple[Array, float, float]:
+        """Move, and return Xᵀβ, the summed true loss, and the rows' share of the duality gap."""
+
+    def anchor(self) -> None:
+        """Make the present β the centre of the smoothing."""
+
+    def curvature_times(self, vector: Array) -> Array:
+        """Σ cost · x xᵀ · vector, over the rows on a curved stretch of the loss."""
+
+    def curvature_matrix(self) -> Array:
+        """Σ cost · x xᵀ over the same rows."""
+
+
+class Design(Protocol):
+    """A data set, as the linear models use it."""
+
+    def residuals(self, targets: Array, costs: Array) -> Residuals: ...
+
+    def run_each(self, solve: Callable[[int], object], count: int) -> None:
+        """Call ``solve`` for each of ``count`` independent problems."""
 
 
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
 
-    def kernel_matrix(self, X: Array, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
-        """X is C-ordered float32 or float64. With no ``cache_bytes`` the backend chooses."""
+    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
+        """With no ``cache_bytes`` the backend chooses."""
 
-    def evaluator(self, expansion: Expansion, precision: Precision) -> Callable[[Array], Array]:
-        """A function from such an X to the expansion's values, (rows, outputs) float64."""
+    def evaluator(self, expansion: Expansion, precision: Precision) -> Callable[[Matrix], Array]:
+        """A function from rows, sparse if the vectors are, to (rows, outputs) float64 values."""
+
+    def linear_design(self, X: Matrix, bias: float) -> Design:
+        """X with one more column, which holds ``bias``."""

@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, POLY, RBF, Kernel
+from gpusvm.core.kernel import LINEAR, POLY, RBF, TANIMOTO, Kernel
+from gpusvm.core.loss import Loss
 from gpusvm.core.problem import State
 
 
@@ -16,6 +17,9 @@ def gram(kernel: Kernel, A: Array, B: Array) -> Array:
         return np.exp(-kernel.gamma * cdist(A, B, "sqeuclidean"))
     if kernel.kind == LINEAR:
         return A @ B.T
+    if kernel.kind == TANIMOTO:
+        either = np.square(A).sum(axis=1)[:, None] + np.square(B).sum(axis=1) - A @ B.T
+        return np.divide(A @ B.T, either, out=np.ones_like(either), where=either > 0)
     argument = kernel.gamma * (A @ B.T) + kernel.coef0
     return argument**kernel.degree if kernel.kind == POLY else np.tanh(argument)
 
@@ -96,3 +100,22 @@ def evaluate(expansion: Expansion, X: Array) -> Array:
     weights = np.zeros((len(expansion.vectors), expansion.n_outputs))
     weights[expansion.term_vectors, expansion.term_outputs] = expansion.term_weights
     return gram(expansion.kernel, X, expansion.vectors) @ weights
+
+
+def linear_rows(
+    loss: Loss, z: Array, targets: Array, anchors: Array
+) -> tuple[Array, Array, Array, Array]:
+    """For each row at unit cost: β, whether the loss curves there, the true loss, and the gap."""
+    lower = np.where(loss.one_sided & (targets > 0), 0, -1 if loss.kinked else -np.inf)
+    upper = np.where(loss.one_sided & (targets < 0), 0, 1 if loss.kinked else np.inf)
+    residual = targets - z
+    pull = residual + loss.width * anchors
+    wanted = np.sign(pull) * np.maximum(np.abs(pull) - loss.epsilon, 0) / loss.width
+    beta = np.clip(wanted, lower, upper)
+    curved = (lower < wanted) & (wanted < upper) & (np.abs(pull) >= loss.epsilon)
+    excess = np.maximum(
+        residual * targets if loss.one_sided else np.abs(residual) - loss.epsilon, 0
+    )
+    if not loss.kinked:
+        return beta, curved, excess**2, np.zeros(len(z))
+    return beta, curved, excess, excess - beta * residual + loss.epsilon * np.abs(beta)

@@ -23,6 +23,16 @@ def joined_ranges(starts: Array, sizes: Array) -> Array:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
 
 
+def distinct(indices: Array) -> tuple[Array, Array]:
+    """np.unique with its inverse, in int32 and with no sort."""
+    present = np.zeros(int(indices.max(initial=-1)) + 1, np.bool_)
+    present[indices] = True
+    values = np.flatnonzero(present).astype(np.int32)
+    place = np.empty(len(present), np.int32)
+    place[values] = np.arange(len(values), dtype=np.int32)
+    return values, place[indices]
+
+
 def pieces(sizes: Array, limit: int) -> Iterator[slice]:
     """Consecutive stretches whose sizes total at most ``limit``, or that hold one item."""
     offsets = offsets_of(sizes)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpusvm.core.arrays import Array, Precision
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.data import Matrix
+from gpusvm.core.kernel import LINEAR, Kernel
 
 
 class Runs(NamedTuple):
@@ -28,18 +30,26 @@ class Expansion:
     """
 
     kernel: Kernel
-    vectors: Array  # (vectors, features) float64
+    vectors: Matrix  # (vectors, features), on the host
     n_outputs: int
     term_vectors: Array  # (terms,) integer, like term_outputs
     term_outputs: Array
     term_weights: Array  # (terms,) float64
+
+    def summed_vectors(self) -> Matrix:
+        """(outputs, features): Σ weight · vector."""
+        places, shape = (
+            (self.term_outputs, self.term_vectors),
+            (self.n_outputs, self.vectors.shape[0]),
+        )
+        return csr_array((self.term_weights, places), shape) @ self.vectors
 
     def runs(self, block_size: int, precision: Precision) -> Runs:
         blocks, slots = np.divmod(self.term_vectors.astype(np.int64), block_size)
         keys = blocks * self.n_outputs + self.term_outputs
         order = np.argsort(keys, kind="stable")
         run_keys, term_starts = np.unique(keys[order], return_index=True)
-        block_keys = np.arange(-(-len(self.vectors) // block_size) + 1) * self.n_outputs
+        block_keys = np.arange(-(-self.vectors.shape[0] // block_size) + 1) * self.n_outputs
         return Runs(
             np.searchsorted(run_keys, block_keys).astype(np.int64),
             (run_keys % self.n_outputs).astype(np.int32),
@@ -47,3 +57,9 @@ class Expansion:
             slots[order].astype(np.int32),
             self.term_weights[order].astype(precision),
         )
+
+
+def linear_expansion(weights: Array) -> Expansion:
+    """x · weights[o], for (outputs, features) weights."""
+    each, vectors = np.arange(len(weights)), np.ascontiguousarray(weights, np.float64)
+    return Expansion(Kernel(LINEAR), vectors, len(weights), each, each, np.ones(len(weights)))

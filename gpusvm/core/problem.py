@@ -46,6 +46,7 @@ class State:
     beta: Array  # (variables,) float64
     f: Array  # (variables,) float64
     steps: Array  # (problems,) int64: pair steps taken so far
+    unapplied: Array  # (variables,) the part of β that f lacks, until a backend opens the problem
 
     def extremes(self) -> tuple[Array, Array]:
         """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""

@@ -1,4 +1,4 @@
-"""What the kernel estimators share: parameters, input checks, the solver and prediction."""
+"""What the kernel estimators share: parameters, the solver, fitted attributes and prediction."""
 
 import warnings
 from collections.abc import Callable
@@ -6,22 +6,29 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from scipy import sparse
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, InvalidParameterError, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, check_array
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from gpusvm.backends.choice import choose_backend, is_device_name
+from gpusvm.backends.choice import backend_for
+from gpusvm.core import data
 from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import KINDS, POLY, Kernel
+from gpusvm.core.kernel import KINDS, POLY, PRECOMPUTED, Kernel
+from gpusvm.estimators.inputs import on_host, read_rows, read_rows_and_targets, read_targets
+from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.solve import Settings, Solver
+from gpusvm.training.fit import Fit
 from gpusvm.training.prediction import Predictor
 
-# Of the pickled state, which holds only parameters, fitted arrays and plain values.
-FORMAT_VERSION = 1
-INPUT_FORM: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C"}
+Constraints = ClassVar[dict[str, list[Any]]]
+KernelChoice = str | Callable[[Any, Any], Any]
+POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
+FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
 
 _LARGEST_VALUE = 1e150
 _NOT_FINITE = (
@@ -30,9 +37,9 @@ _NOT_FINITE = (
 )
 
 
-class KernelMachine(BaseEstimator):
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "kernel": [StrOptions(set(KINDS))],
+class KernelMachine(Versioned):
+    _parameter_constraints: Constraints = {
+        "kernel": [StrOptions(set(KINDS)), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
@@ -41,10 +48,11 @@ class KernelMachine(BaseEstimator):
         "cache_size": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
         "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
-        "device": [str],
     }
 
-    kernel: str
+    _STALL = "float64 rounding allows no more progress: scale the data, lower C or raise tol."
+
+    kernel: KernelChoice
     degree: int
     gamma: str | float
     coef0: float
@@ -55,133 +63,158 @@ class KernelMachine(BaseEstimator):
     max_iter: int
     device: str
 
-    support_vectors_: Array
-    dual_coef_: Array
-    intercept_: Array
-
-    def _terms(self) -> tuple[Array, Array, Array]:
-        """The nonzero entries of ``dual_coef_`` as (vector, output, value)."""
-        raise NotImplementedError
-
-    def _validate_params(self) -> None:
-        super()._validate_params()
-        if not is_device_name(self.device):
-            raise InvalidParameterError(
-                f"The 'device' parameter of {type(self).__name__} must be 'auto', 'cpu', 'cuda' "
-                f"or 'cuda:N'. Got {self.device!r} instead."
-            )
-
-    def _make_kernel(self, X: Array) -> Kernel:
-        peak = max(float(X.max()), -float(X.min()))
-        if peak > _LARGEST_VALUE:
+    def _read_training_set(self, X: Any, y: Any, supervised: bool = True) -> tuple[Matrix, Any]:
+        """The rows (or their kernel matrix), and the targets."""
+        self._callable = (self.kernel, X) if callable(self.kernel) else None
+        if self._callable:
+            y = read_targets(self, X, y) if supervised else None
+            return self._call_kernel(X), y
+        if self.kernel == "precomputed" and sparse.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        X, y = (
+            read_rows_and_targets(self, X, y)
+            if supervised
+            else (read_rows(self, X, reset=True), None)
+        )
+        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
-                f"{_NOT_FINITE} The squares of values near {peak:.0e} overflow float64."
+                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
             )
+        return X, y
+
+    def _call_kernel(self, X: Any) -> Array:
+        assert self._callable is not None
+        function, fitted_rows = self._callable
+        values = on_host(function(X, fitted_rows))
+        values = data.as_dense(values)
+        values = check_array(values, dtype=[np.float64, np.float32], order="C", input_name="kernel")
+        expected = (_num_samples(X), _num_samples(fitted_rows))
+        if values.shape != expected:
+            raise ValueError(
+                f"The kernel function returned the shape {values.shape}, not {expected}."
+            )
+        return values
+
+    def _train(self, X: Matrix, train: Callable[[Solver], Fit], sign: float = 1.0) -> Fit:
+        """Run ``train`` on a solver for X, and set the fitted attributes that all models have."""
+        cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
+        rows = data.dense_if_cheap(X, cache_bytes)
+        kernel = self._make_kernel(rows)
+        rows = data.Vocabulary(rows).narrow(rows)
+        tabled = kernel.kind == PRECOMPUTED
+        backend = backend_for(rows, self.device, 1 if tabled else rows.shape[0])
+        max_steps = None if self.max_iter < 0 else int(self.max_iter)
+        settings = Settings(float(self.tol), max_steps, bool(self.shrinking), bool(self.verbose))
+        width = 1 if tabled else rows.size // rows.shape[0]
+        fit = train(
+            Solver(backend.kernel_matrix(rows, kernel, cache_bytes), kernel, width, settings)
+        )
+
+        self.fit_status_ = self._judge_convergence(fit)
+        self.support_, self.n_support_ = fit.support, fit.n_support
+        self.support_vectors_ = (
+            np.empty((0, 0)) if tabled else X[fit.support].astype(np.float64, copy=False)
+        )
+        self.dual_coef_, self.intercept_ = sign * fit.dual_coef, sign * fit.intercepts
+        if sparse.issparse(X):
+            self.support_vectors_, self.dual_coef_ = map(
+                _as_csr, (self.support_vectors_, self.dual_coef_)
+            )
+        self.kkt_gap_, self.dual_objective_ = float(fit.gaps.max()), float(fit.objectives.sum())
+        self.shape_fit_, self.device_, self._gamma = X.shape, backend.name, kernel.gamma
+        # Later changes to the parameters do not alter the model.
+        self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
+        self._fitted_tol = float(self.tol)
+        self._prepare_prediction()
+        return fit
+
+    def _make_kernel(self, X: Matrix) -> Kernel:
+        if callable(self.kernel) or self.kernel == "precomputed":
+            return Kernel(PRECOMPUTED, 0.0)
+        if (peak := data.peak(X)) > _LARGEST_VALUE:
+            raise ValueError(f"{_NOT_FINITE} Squares of values near {peak:.0e} overflow float64.")
         gamma = self.gamma
         if gamma == "scale":
-            variance = _variance(X)
-            gamma = 1 / (X.shape[1] * variance) if variance != 0 else 1.0
+            variance = data.variance(X)
+            gamma = 1 / (X.shape[1] * variance) if variance > _LARGEST_VALUE**-2 else 1.0
         elif gamma == "auto":
             gamma = 1 / X.shape[1]
         kernel = Kernel(KINDS[self.kernel], float(gamma), float(self.coef0), int(self.degree))
         if kernel.kind == POLY:
-            base = kernel.gamma * np.einsum("ij,ij->i", X, X, dtype=float).max() + abs(kernel.coef0)
-            if base > _LARGEST_VALUE ** min(2 / max(kernel.degree, 1), 2):
-                raise ValueError(
-                    f"{_NOT_FINITE} {base:.3g} to the power {kernel.degree} overflows float64."
-                )
+            base = kernel.gamma * data.largest_norm(X) + abs(kernel.coef0)
+            if base > _LARGEST_VALUE ** (2 / max(kernel.degree, 1)):
+                raise ValueError(f"{_NOT_FINITE} {base:.3g} ** {kernel.degree} overflows float64.")
         return kernel
 
-    def _make_solver(self, X: Array, kernel: Kernel) -> tuple[Solver, str]:
-        backend = choose_backend(self.device, len(X) ** 2, X.shape[1])
-        cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
-        max_steps = None if self.max_iter < 0 else int(self.max_iter)
-        settings = Settings(float(self.tol), max_steps, bool(self.shrinking))
-        matrix = backend.kernel_matrix(X, kernel, cache_bytes)
-        return Solver(matrix, kernel, X.shape[1], settings), backend.name
-
-    def _judge_convergence(self, steps: Array, gaps: Array, *coefficients: Array) -> int:
+    def _judge_convergence(self, fit: Fit) -> int:
         """Raise if the fit overflowed, and warn if it stopped short. Returns ``fit_status_``."""
-        if not all(np.isfinite(each).all() for each in (gaps, *coefficients)):
+        if not all(np.isfinite(each).all() for each in (fit.gaps, fit.dual_coef, fit.intercepts)):
             raise ValueError(f"{_NOT_FINITE} The solver's values overflow float64.")
-        if 0 <= self.max_iter <= steps.max():
+        if 0 <= self.max_iter <= fit.steps.max():
             message = (
                 f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing "
                 "your data with StandardScaler or MinMaxScaler."
             )
-        elif gaps.max() > 2 * self.tol:
-            message = (
-                f"Solver stopped at a KKT gap of {gaps.max():.3g}: float64 rounding keeps it from "
-                f"reaching tol={self.tol:g}. Scale the data, lower C or raise tol."
-            )
+        elif fit.gaps.max() > 2 * self.tol:
+            message = f"Solver stopped at a KKT gap of {fit.gaps.max():.3g}, short of tol={self.tol:g}. {self._STALL}"
         else:
             return 0
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return 1
 
-    def _store_kernel(self, kernel: Kernel) -> None:
-        """The last step of a fit. Later changes to the parameters do not alter the model."""
-        self._gamma = kernel.gamma
-        self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
-        self._fitted_tol = float(self.tol)
-        self._prepare_prediction()
+    def _terms(self, dual_coef: Array) -> tuple[Array, Array, Array]:
+        """The nonzero coefficients as (vector, output, value)."""
+        outputs, vectors = np.nonzero(dual_coef)
+        return vectors, outputs, dual_coef[outputs, vectors]
 
     def _prepare_prediction(self) -> None:
-        kernel, vectors = Kernel(*self._fitted_kernel), np.ascontiguousarray(self.support_vectors_)
-        expansion = Expansion(kernel, vectors, len(self.intercept_), *self._terms())
+        kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
+        if kernel.kind == PRECOMPUTED:
+            picks = (np.ones(len(self.support_)), self.support_, np.arange(len(self.support_) + 1))
+            vectors = sparse.csr_array(picks, (len(self.support_), self.shape_fit_[0]))
+        terms = self._terms(data.as_dense(self.dual_coef_))
+        expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
         self._predictor = Predictor(expansion, self.intercept_, self._fitted_tol)
 
-    def _reduce_decisions(self, X: ArrayLike, reduce: Callable[[Array], Array]) -> Array:
+    def _reduce_decisions(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, **INPUT_FORM)
+        rows = self._call_kernel(X) if self._callable else read_rows(self, X)
+        if sparse.issparse(rows) and not sparse.issparse(self.support_vectors_):
+            raise ValueError(
+                f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
+            )
         return self._predictor.apply(rows, self.device, reduce)
 
     @property
-    def coef_(self) -> Array:
+    def coef_(self) -> Matrix:
         """The weight of each feature, (outputs, features). Only for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        return self._predictor.linear_weights
+        weights = self._predictor.linear_weights
+        return _as_csr(weights) if sparse.issparse(weights) else weights
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_predictor")
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-        state.pop("_predictor", None)
-        return state
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_predictor"
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(f"This model has format {version}, from a later gpusvm. Upgrade it.")
         super().__setstate__(state)
         if "_fitted_kernel" in state:
             self._prepare_prediction()
 
 
-def _variance(X: Array) -> float:
-    """X.var() in float64, with no copy of X."""
-    mean, flat, total = X.mean(dtype=np.float64), X.ravel(), 0.0
-    for start in range(0, len(flat), 1 << 15):
-        deviation = np.subtract(flat[start : start + (1 << 15)], mean, dtype=np.float64)
-        total += np.square(deviation, out=deviation).sum()
-    return float(total / len(flat))
-
-
-def sample_weights(sample_weight: ArrayLike | None, X: Array) -> Array:
-    """One weight a row. Negative weights count as zero, as in scikit-learn."""
-    if sample_weight is None:
-        return np.ones(len(X))
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    if weights.shape != (len(X),):
-        raise ValueError(
-            f"sample_weight and X have incompatible shapes: {weights.shape!r} vs {X.shape!r}"
-        )
-    if not np.isfinite(weights).all():
-        raise ValueError("Input sample_weight contains NaN or infinity.")
-    if not (weights > 0).any():
-        raise ValueError("Invalid input - all samples have zero or negative weights.")
-    return np.maximum(weights, 0.0)
+def _as_csr(matrix: Matrix) -> Matrix:
+    """In the sparse class that scikit-learn is set to return."""
+    arrays = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if arrays else sparse.csr_matrix)(matrix)

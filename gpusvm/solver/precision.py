@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix, Product
 from gpusvm.core.arrays import Array, spread
-from gpusvm.core.kernel import LINEAR, POLY, Kernel
+from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, TANIMOTO, Kernel
 from gpusvm.core.problem import State
 
 _EPSILON = float(np.finfo(np.float32).eps)
@@ -19,7 +19,9 @@ def float32_suits(kernel: Kernel, largest_norm: float) -> bool:
     least, most = _SAFE_RANGE
     if not least < largest_norm < most or kernel.gamma > most:
         return False
-    if kernel.kind == LINEAR:
+    if kernel.kind == TANIMOTO:
+        return True
+    if kernel.kind in (LINEAR, PRECOMPUTED):
         return largest_norm * _EPSILON < _WORST_VALUE_ERROR
     argument = kernel.gamma * largest_norm + abs(kernel.coef0)
     if kernel.kind == POLY:
@@ -48,7 +50,7 @@ class ErrorCheck:
 
     def __init__(self, matrix: KernelMatrix, state: State, norms: Array | None) -> None:
         self._matrix, self._state, self._norms = matrix, state, norms
-        self._errors = np.zeros(len(state.batch))  # never lowered: most of f keeps its error
+        self.errors = np.zeros(len(state.batch))  # never lowered: most of f keeps its error
 
     def correct(self, problems: Array) -> None:
         self._recompute(problems, [self._probes(problem) for problem in problems])
@@ -58,13 +60,13 @@ class ErrorCheck:
             doubtful = [self._doubtful(p, low[p], high[p], unchecked) for p in problems]
             for chosen in doubtful:
                 unchecked[chosen] = False
-            assumed = self._errors[problems]
+            assumed = self.errors[problems]
             self._recompute(problems, doubtful)
-            problems = problems[self._errors[problems] > ERROR_SAFETY / 2 * assumed]
+            problems = problems[self.errors[problems] > ERROR_SAFETY / 2 * assumed]
 
     def _recompute(self, problems: Array, variables: list[Array]) -> None:
         changes = recompute(self._matrix, self._state, problems, variables)
-        self._errors[problems] = np.fmax(self._errors[problems], changes)
+        self.errors[problems] = np.fmax(self.errors[problems], changes)
 
     def _probes(self, problem: int) -> Array:
         """Some of all variables, some support vectors, and those most prone to error."""
@@ -81,7 +83,7 @@ class ErrorCheck:
         state, batch = self._state, self._state.batch
         span = batch.span(problem)
         beta, f, group = state.beta[span], state.f[span], batch.group[span]
-        margin = 2 * ERROR_SAFETY * self._errors[problem]
+        margin = 2 * ERROR_SAFETY * self.errors[problem]
         may_be_low = (beta < batch.upper[span]) & (f <= (low + margin)[group])
         may_be_high = (beta > batch.lower[span]) & (f >= (high - margin)[group])
         return span.start + np.flatnonzero((may_be_low | may_be_high) & unchecked[span])

@@ -5,6 +5,7 @@ keeps active only the variables that violate the KKT conditions or nearly do, so
 and then widens again, applying their net change to the others once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -17,6 +18,9 @@ _SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends
 _LEVEL_REDUCTION = 0.03  # a level is solved to this share of the gap at which it was entered
 _BYSTANDERS = 0.15  # near-violators kept, as a share of the violators
 _RESOLUTION = 16 * np.finfo(np.float64).eps  # f cannot show a smaller relative gap
+
+# Told a problem's number, the gap of its active variables, and its count of support vectors.
+Observer = Callable[[int, float, int], None]
 
 
 class Move(Enum):
@@ -83,12 +87,19 @@ def run_rounds(
     *,
     sizes: Array,
     step_limits: Array,
-    goal: float,
+    goals: Array,
     shrinking: bool,
+    observe: Observer | None,
 ) -> None:
-    """Advance each problem until its gap is within ``goal``, or it can go no further."""
+    """Advance each problem until its gap is within its goal, or it can go no further."""
     courses = [
-        Course(problem, int(sizes[problem]), int(step_limits[problem]), shrinking, [goal])
+        Course(
+            problem,
+            int(sizes[problem]),
+            int(step_limits[problem]),
+            shrinking,
+            [float(goals[problem])],
+        )
         for problem in problems.tolist()
     ]
     while courses:
@@ -96,6 +107,8 @@ def run_rounds(
         workspace.assign(tasks)
         by_move: dict[Move, list[Course]] = {move: [] for move in Move}
         for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
+            if observe:
+                observe(course.problem, report.gap, report.support)
             by_move[course.decide(report, task.q)].append(course)
 
         if by_move[Move.SHRINK]:

@@ -1,5 +1,6 @@
 """Solving a batch: the cheapest precision first, and float64 for whatever that leaves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,18 +10,22 @@ from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
-from gpusvm.solver.precision import ErrorCheck, float32_suits, recompute
+from gpusvm.solver.precision import ErrorCheck, float32_suits
+from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounds import run_rounds
 
 # A problem within both limits runs in float64 throughout.
-_SMALL_SIZE = 768
+_SMALL_SIZE = 1024
 _SMALL_WORK = 2**27  # size² · features
 
-_AIM = 0.8  # of tol, leaving room for the error check's corrections
+_AIM = 0.8  # of the tolerance, leaving room for the error check's corrections
 
 # A pass ends after this many steps a variable, and its progress is checked in float64.
 _STEPS_PER_PASS = 200
 _LEAST_STEPS_PER_PASS = 200_000
+
+# From a state and its gaps, the share of tol that each problem's gap has to be within.
+Scale = Callable[[State, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -28,78 +33,105 @@ class Settings:
     tol: float
     max_steps: int | None = None  # for each problem
     shrinking: bool = True
+    verbose: bool = False
 
 
+@dataclass(frozen=True)
 class Solver:
     """Solves batches over one kernel matrix."""
 
-    def __init__(
-        self, matrix: KernelMatrix, kernel: Kernel, n_features: int, settings: Settings
-    ) -> None:
-        self._matrix, self._kernel = matrix, kernel
-        self._n_features, self._settings = n_features, settings
+    matrix: KernelMatrix
+    kernel: Kernel
+    n_features: int
+    settings: Settings
 
-    def solve(self, batch: Batch) -> tuple[State, Array]:
+    def solve(
+        self, batch: Batch, scale: Scale | None = None, known: tuple[Array, Array] | None = None
+    ) -> tuple[State, Array]:
         """The final state and each problem's float64 gap.
 
-        A gap is within ``tol`` unless ``max_steps`` was reached or float64 can do no better.
+        A gap is within tolerance unless ``max_steps`` was reached or float64 can do no better.
+        ``known`` is some β near the start and its f, from which the first f is found cheaply.
         """
-        state = self._start(batch)
-        sizes = batch.sizes
-        small = (sizes <= _SMALL_SIZE) & (sizes * sizes * float(self._n_features) <= _SMALL_WORK)
-        if small.any():
-            limits = self._step_limits(state)
-            self._matrix.solve_small(state, np.flatnonzero(small), self._settings.tol, limits)
-        gaps = state.gaps()
-        pending = self._unfinished(state, gaps)
-        if not pending.any():
-            return state, gaps
+        beta, f = known or (0.0, -batch.target)
+        steps = np.zeros(len(batch), np.int64)
+        state = State(batch, batch.start.copy(), f.copy(), steps, batch.start - beta)
+        return state, _Passes(self, state, scale).run()
 
-        norms = None if small.all() else self._matrix.norms()
-        check = ErrorCheck(self._matrix, state, norms)
-        if norms is not None and float32_suits(self._kernel, float(norms.max())):
-            gaps = self._run_pass(state, pending & ~small, np.float32, check)
-            pending = self._unfinished(state, gaps)
-        best_gaps, best_objectives = np.full((2, len(batch)), np.inf)
+
+class _Passes:
+    def __init__(self, solver: Solver, state: State, scale: Scale | None) -> None:
+        self._solver, self._settings, self._state, self._scale = (
+            solver,
+            solver.settings,
+            state,
+            scale,
+        )
+        sizes = state.batch.sizes
+        self._small = (sizes <= _SMALL_SIZE) & (sizes**2.0 * solver.n_features <= _SMALL_WORK)
+        norms = None if self._small.all() else solver.matrix.norms()
+        self._check = ErrorCheck(solver.matrix, state, norms)
+        suits = norms is not None and float32_suits(solver.kernel, float(norms.max()))
+        self._in_float32 = ~self._small & suits
+        self._bar = (
+            ProgressBar(len(sizes), solver.settings.tol) if solver.settings.verbose else None
+        )
+
+    def run(self) -> Array:
+        state, tol, max_steps = self._state, self._settings.tol, self._settings.max_steps
+        pending = np.ones(len(state.batch), np.bool_)
+        tolerances = np.full(len(pending), tol)
+        best_gaps, best_objectives = np.full((2, len(pending)), np.inf)
         while pending.any():
-            gaps = self._run_pass(state, pending, np.float64, check)
+            self._advance(pending, tolerances * _AIM)
+            gaps = state.gaps()
+            reached = gaps <= tolerances
+            if self._scale:
+                tolerances = tol * self._scale(state, gaps)
+            pending &= (gaps > tolerances) & (gaps < np.inf)
+            if max_steps is not None:
+                pending &= state.steps < max_steps
+            if not pending.any():
+                break
+            # A float64 pass that gains nothing has met the floor of its rounding.
             objectives = state.objectives()
             gained = objectives + 1e-12 * np.abs(objectives) < best_objectives
-            pending &= self._unfinished(state, gaps) & (gained | (gaps < best_gaps / 2))
-            best_gaps = np.minimum(best_gaps, gaps)
-            best_objectives = np.minimum(best_objectives, objectives)
-        return state, gaps
-
-    def _start(self, batch: Batch) -> State:
-        state = State(batch, batch.start.copy(), -batch.target, np.zeros(len(batch), np.int64))
-        if batch.start.any():
-            variables = np.split(np.arange(len(state.f)), batch.offsets[1:-1])
-            recompute(self._matrix, state, np.arange(len(batch)), variables)
-        return state
-
-    def _run_pass(
-        self, state: State, chosen: Array, precision: Precision, check: ErrorCheck
-    ) -> Array:
-        problems = np.flatnonzero(chosen)
-        if len(problems):
-            drive = partial(
-                run_rounds,
-                sizes=state.batch.sizes,
-                step_limits=self._step_limits(state),
-                goal=self._settings.tol * _AIM,
-                shrinking=self._settings.shrinking,
+            gained &= gaps > tol  # a tighter, scaled tolerance may be chasing a margin that is zero
+            pending &= gained | reached | (gaps < best_gaps / 2)
+            best_gaps = np.where(self._in_float32, np.inf, np.minimum(best_gaps, gaps))
+            best_objectives = np.where(
+                self._in_float32, np.inf, np.minimum(best_objectives, objectives)
             )
-            self._matrix.in_waves(state, problems, precision, drive)
-            check.correct(problems)
-        return state.gaps()
+            self._in_float32 &= reached & (self._check.errors < tolerances)
+        if self._bar:
+            self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
+        return gaps
 
-    def _step_limits(self, state: State) -> Array:
-        allowance = np.maximum(_STEPS_PER_PASS * state.batch.sizes, _LEAST_STEPS_PER_PASS)
-        limits = state.steps + allowance
-        max_steps = self._settings.max_steps
-        return limits if max_steps is None else np.minimum(limits, max_steps)
-
-    def _unfinished(self, state: State, gaps: Array) -> Array:
-        unfinished = (gaps > self._settings.tol) & (gaps < np.inf)
-        max_steps = self._settings.max_steps
-        return unfinished if max_steps is None else unfinished & (state.steps < max_steps)
+    def _advance(self, pending: Array, goals: Array) -> None:
+        state, matrix = self._state, self._solver.matrix
+        limits = state.steps + np.maximum(
+            _STEPS_PER_PASS * state.batch.sizes, _LEAST_STEPS_PER_PASS
+        )
+        if self._settings.max_steps is not None:
+            limits = np.minimum(limits, self._settings.max_steps)
+        small = np.flatnonzero(pending & self._small)
+        if len(small) and matrix.solve_small(state, small, goals, limits):
+            pending = pending & ~self._small
+        if not pending.any():
+            return
+        drive = partial(
+            run_rounds,
+            sizes=state.batch.sizes,
+            step_limits=limits,
+            goals=goals,
+            shrinking=self._settings.shrinking,
+            observe=self._bar.update if self._bar else None,
+        )
+        passes: list[tuple[Precision, Array]] = [
+            (np.float32, self._in_float32),
+            (np.float64, ~self._in_float32),
+        ]
+        for precision, chosen in passes:
+            if len(problems := np.flatnonzero(pending & chosen)):
+                matrix.in_waves(state, problems, precision, drive)
+        self._check.correct(np.flatnonzero(pending))

@@ -1,80 +1,119 @@
 """Decision values of a fitted model: on which device, in which precision, in what chunks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy import sparse
 
-from gpusvm.backends.choice import choose_backend, open_or_fall_back
+from gpusvm.backends.choice import backend_for
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array, spread
-from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, RBF
+from gpusvm.core.data import (
+    DeviceArray,
+    Matrix,
+    Vocabulary,
+    as_dense,
+    dense_if_cheap,
+    squared_norms,
+)
+from gpusvm.core.expansion import Expansion, linear_expansion
+from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, TANIMOTO
 from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
 
-_VALUES_PER_CHUNK = 1 << 22
+_ELEMENTS_PER_CHUNK = 1 << 22
 _SMALL_MODEL = 1024  # vectors; such a model is evaluated in float64
 _PROBES = 64
 
-Evaluator = Callable[[Array], Array]
+Evaluator = Callable[[Matrix], Array]
 
 
 class Predictor:
-    """Keeps a model prepared for each device that has evaluated it."""
+    """Keeps a model prepared for each device that has evaluated it.
+
+    With a precomputed kernel, the expansion's vectors are rows of the identity: they pick columns.
+    """
 
     def __init__(self, expansion: Expansion, intercepts: Array, tol: float) -> None:
-        self._expansion, self._intercepts, self._tol = expansion, intercepts, tol
+        self._given, self._intercepts, self._tol = expansion, intercepts, tol
+        self._is_linear = expansion.kernel.kind in (LINEAR, PRECOMPUTED)
         self._evaluators: dict[str, Evaluator] = {}
 
     @cached_property
-    def linear_weights(self) -> Array:
+    def linear_weights(self) -> Matrix:
         """(outputs, features): the model of a linear kernel, with its vectors summed."""
-        model = self._expansion
-        places = (model.term_outputs, model.term_vectors)
-        shape = (model.n_outputs, len(model.vectors))
-        weights = csr_array((model.term_weights, places), shape) @ model.vectors
-        weights.flags.writeable = False
+        weights = self._given.summed_vectors()
+        (weights.data if sparse.issparse(weights) else weights).flags.writeable = False
         return weights
 
-    def apply(self, X: Array, device: str, reduce: Callable[[Array], Array]) -> Array:
+    @cached_property
+    def _prepared(self) -> tuple[Vocabulary, Expansion]:
+        model = self._given
+        if model.kernel.kind == PRECOMPUTED:
+            return Vocabulary(np.empty((0, 0))), model
+        vectors = dense_if_cheap(model.vectors, None)
+        vocabulary = Vocabulary(vectors)
+        return vocabulary, replace(model, vectors=vocabulary.narrow(vectors))
+
+    @cached_property
+    def _weights_by_feature(self) -> Matrix:
+        weights = self._prepared[1].summed_vectors().T
+        if not sparse.issparse(weights):
+            return weights
+        few_outputs = weights.shape[1] <= 64 or 8 * weights.nnz >= np.prod(weights.shape)
+        return weights.toarray(order="C") if few_outputs else weights.tocsr()
+
+    def apply(self, X: Matrix, device: str, reduce: Callable[[Array], Array]) -> Array:
         """``reduce`` applied to the (rows, outputs) decision values, a chunk of rows at a time."""
-        evaluate = self._evaluator(device, len(X))
-        chunk = max(_VALUES_PER_CHUNK // max(self._expansion.n_outputs, X.shape[1] // 16), 1)
-        starts = range(0, len(X), chunk)
-        parts = [reduce(evaluate(X[a : a + chunk]) + self._intercepts) for a in starts]
+        vocabulary, model = self._prepared
+        listed = sparse.issparse(model.vectors) and model.kernel.kind != PRECOMPUTED
+        if isinstance(X, DeviceArray) and listed:
+            X = X.to_host()
+        evaluate = self._evaluator(X, device)
+        copied_width = X.shape[1] // (1 if sparse.issparse(X) != listed or self._is_linear else 16)
+        width = max(model.n_outputs, 0 if listed and sparse.issparse(X) else copied_width)
+        chunk, parts = max(_ELEMENTS_PER_CHUNK // width, 1), []
+        for start in range(0, X.shape[0], chunk):
+            rows = X[start : start + chunk] if chunk < X.shape[0] else X
+            if listed:
+                rows = vocabulary.narrow(sparse.csr_array(rows))
+            elif sparse.issparse(rows):
+                rows = rows.toarray()
+            parts.append(reduce(evaluate(rows) + self._intercepts))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _evaluator(self, device: str, n_rows: int) -> Evaluator:
-        n_vectors, n_features = self._expansion.vectors.shape
-        if self._expansion.kernel.kind == LINEAR:
-            return lambda X: X @ self.linear_weights.T
-        if n_vectors == 0:
-            return lambda X: np.zeros((len(X), self._expansion.n_outputs))
-        if device == "auto":
-            backend = choose_backend(device, n_rows * n_vectors, n_features)
-        else:  # a model must predict wherever it is loaded
-            backend = open_or_fall_back(device)
+    def _evaluator(self, X: Matrix, device: str) -> Evaluator:
+        model = self._prepared[1]
+        if model.vectors.shape[0] == 0:
+            return lambda rows: np.zeros((rows.shape[0], model.n_outputs))
+        if self._is_linear and not isinstance(X, DeviceArray):  # a GPU would wait for the bus
+            return lambda rows: as_dense(rows @ self._weights_by_feature)
+        backend = backend_for(X, device, model.vectors.shape[0], insist=False)
         if backend.name not in self._evaluators:
-            self._evaluators[backend.name] = self._accurate_evaluator(backend)
+            self._evaluators[backend.name] = self._accurate_evaluator(backend, model)
         return self._evaluators[backend.name]
 
-    def _accurate_evaluator(self, backend: Backend) -> Evaluator:
+    def _accurate_evaluator(self, backend: Backend, model: Expansion) -> Evaluator:
         """In float32 if that is well within ``tol`` on the model's own vectors.
 
-        Only RBF values qualify: they fade with distance, so no input can make their error large.
+        Only kernels that fade with distance qualify, since no input can make their error large.
         """
-        model = self._expansion
-        exact = backend.evaluator(model, np.float64)
-        if model.kernel.kind != RBF or len(model.vectors) <= _SMALL_MODEL:
+        if self._is_linear:
+            model = linear_expansion(as_dense(self._weights_by_feature).T)
+        exact, vectors = backend.evaluator(model, np.float64), model.vectors
+        if model.kernel.kind not in (RBF, TANIMOTO) or vectors.shape[0] <= _SMALL_MODEL:
             return exact
-        origin = model.kernel.origin(model.vectors)
-        norms = np.concatenate(
-            [np.square(part - origin).sum(axis=1) for part in np.array_split(model.vectors, 64)]
-        )
+        if sparse.issparse(vectors):
+            norms = squared_norms(vectors)
+        else:
+            origin = model.kernel.origin(vectors)
+            norms = np.concatenate(
+                [squared_norms(part - origin) for part in np.array_split(vectors, 64)]
+            )
         if not float32_suits(model.kernel, float(norms.max())):
             return exact
         fast = backend.evaluator(model, np.float32)
-        probes = model.vectors[np.argsort(norms)[[*spread(len(norms), _PROBES - 8), *range(-8, 0)]]]
+        probes = vectors[np.argsort(norms)[[*spread(len(norms), _PROBES - 8), *range(-8, 0)]]]
         error = np.abs(fast(probes) - exact(probes)).max()
         return fast if ERROR_SAFETY * error <= self._tol else exact

@@ -21,6 +21,16 @@ class Memory:
         self._bytes = np.full(n_bytes, 0xFF, np.uint8)
 
 
+class TensorOnDevice:
+    """All that the host may see of a CuPy array or a CUDA tensor."""
+
+    def __init__(self, values, index=0):
+        self._values, self._index = np.asarray(values), index
+
+    def __dlpack_device__(self):
+        return 2, self._index
+
+
 @cache
 def _edited(program, edit):
     return dataclasses.replace(program, code=edit(program.code)) if edit else program
@@ -41,6 +51,15 @@ class EmulatedDevice(Device):
 
     def free_bytes(self):
         return self.capacity - self.used
+
+    def adopt(self, array):
+        """``array`` is a TensorOnDevice. Nothing is logged, since nothing crosses the bus."""
+        values = array._values
+        if values.ndim == 2 and values.shape[1] > 1 and values.dtype != np.float32:
+            values = values.astype(np.float64)
+        buffer = self.empty(values.size, values.dtype)
+        buffer.memory._bytes[:] = np.frombuffer(values.tobytes(), np.uint8)
+        return buffer, values.shape
 
     def _allocate(self, n_bytes):
         if n_bytes > self.free_bytes():

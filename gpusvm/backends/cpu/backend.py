@@ -2,23 +2,29 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
+from gpusvm.backends.cpu.jit import read_only
+from gpusvm.backends.cpu.linear import CpuDesign
 from gpusvm.backends.cpu.points import mostly_zero, prepare
+from gpusvm.backends.cpu.precomputed import TableValues
+from gpusvm.backends.cpu.scratch import Scratch, Values
 from gpusvm.backends.cpu.selection import variables_of
 from gpusvm.backends.cpu.small import small_memory, solve_whole
 from gpusvm.backends.cpu.threads import share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.backends.cpu.workspace import CpuWorkspace, storage_for
+from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.memory import automatic_cache_bytes
 from gpusvm.backends.protocol import Product, Workspace, renumbered
 from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import Kernel
-from gpusvm.core.problem import State
+from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.problem import Batch, State
 
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
@@ -26,71 +32,76 @@ _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multipl
 class CpuBackend:
     name = "cpu"
 
-    def kernel_matrix(self, X: Array, kernel: Kernel, cache_bytes: int | None) -> "CpuMatrix":
+    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CpuMatrix":
         return CpuMatrix(X, kernel, cache_bytes)
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CpuEvaluator:
         return CpuEvaluator(expansion, precision)
 
+    def linear_design(self, X: Matrix, bias: float) -> CpuDesign:
+        return CpuDesign(X, bias)
+
 
 class CpuMatrix:
-    def __init__(self, X: Array, kernel: Kernel, cache_bytes: int | None) -> None:
+    def __init__(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> None:
         self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
         self._origin = kernel.origin(X)
         self._listed = mostly_zero(X, self._origin)
-        self._prepared: KernelValues | None = None
+        self._prepared: Values | None = None
+        self._scratch: Scratch | None = None  # of the problems that get all threads
 
-    def values(self, precision: Precision) -> KernelValues:
-        """All rows, prepared. One precision is kept at a time."""
+    def values(self, precision: Precision) -> Values:
+        """Over all rows. One precision is kept at a time."""
         if self._prepared is None or self._prepared.dtype != precision:
-            self._prepared = None
-            self._prepared = self._values_of(np.arange(len(self._X), dtype=np.int32), precision)
+            self._prepared = self._scratch = None
+            self._prepared = self._values_of(np.arange(self._X.shape[0], dtype=np.int32), precision)
         return self._prepared
 
-    def _values_of(self, rows: Array, precision: Precision) -> KernelValues:
+    def _values_of(self, rows: Array, precision: Precision) -> Values:
+        if self._kernel.kind == PRECOMPUTED:
+            return TableValues(read_only(self._X), np.dtype(precision))
         points = prepare(self._X, rows, self._origin, precision, self._listed)
         return KernelValues(self._kernel, points)
 
     def norms(self) -> Array:
-        return self.values(np.float32).points.norms
+        values = self.values(np.float32)
+        return (
+            values.points.norms if isinstance(values, KernelValues) else np.abs(self._X.diagonal())
+        )
 
     def multiply(self, products: Sequence[Product]) -> list[Array]:
-        needed, products = renumbered(products, len(self._X))
-        values = self._values_of(needed, np.float64)
+        in_float64 = self._prepared is not None and self._prepared.dtype == np.float64
+        if in_float64 or self._kernel.kind == PRECOMPUTED:
+            values = self.values(np.float64)
+        else:
+            needed, products = renumbered(products)
+            values = self._values_of(needed, np.float64)
         results = [np.empty(0)] * len(products)
 
         def run(start: int, stop: int) -> None:
             results[start:stop] = [values.multiply(*each) for each in products[start:stop]]
 
         work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
-        share(run, len(products), work)
+        share(run, len(products), work if len(products) > 8 else 0)
         return results
 
-    def solve_small(self, state: State, problems: Array, goal: float, step_limits: Array) -> None:
+    def solve_small(self, state: State, problems: Array, goals: Array, step_limits: Array) -> bool:
+        batch, sizes = state.batch, state.batch.sizes[problems]
+        largest, budget = int(sizes.max()), self._cache_bytes
         values = self.values(np.float64)
+        if not isinstance(values, KernelValues) or (
+            budget and 8 * largest**2 * thread_count() > budget
+        ):
+            return False
         kernel, points = values
-        variables, batch = variables_of(state, slice(None)), state.batch
-        sizes = batch.sizes[problems]
-        largest = int(sizes.max())
-        if self._cache_bytes is not None and 8 * largest**2 * thread_count() > self._cache_bytes:
-            return
+        fixed = variables_of(state, slice(None)), batch.offsets
 
         def run(start: int, stop: int) -> None:
             tile, memory, some = new_tile(points), small_memory(largest), problems[start:stop]
-            solve_whole(
-                tile,
-                kernel,
-                points,
-                memory,
-                variables,
-                batch.offsets,
-                some,
-                goal,
-                step_limits,
-                state.steps,
-            )
+            solve_whole(tile, kernel, points, memory, *fixed, some, goals, step_limits, state.steps)
 
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
+        return True
 
     def in_waves(
         self,
@@ -100,23 +111,42 @@ class CpuMatrix:
         drive: Callable[[Workspace, Array], None],
     ) -> None:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
-        values, threads = self.values(precision), thread_count()
+        values, threads, sizes = self.values(precision), thread_count(), state.batch.sizes
         budget = automatic_cache_bytes() if self._cache_bytes is None else self._cache_bytes
-        sizes = state.batch.sizes
-        problems = problems[np.argsort(-sizes[problems], kind="stable")]
-        costs = sizes[problems].astype(float) ** 2
-        alone = int(np.count_nonzero(costs * 2 * threads > costs.sum()))
+        families = _families(state.batch, problems, together=values.worth_caching)
+        families.sort(key=lambda family: -sizes[family[0]])
+        costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
+        is_large = costs * 2 * threads > costs.sum()
 
-        def solve_all(some: Array, threads: int) -> None:
-            own = threading.local()  # a thread reuses its pages from one problem to the next
+        def solve(family: list[int], scratch: Scratch) -> None:
+            for problem in family:
+                drive(CpuWorkspace(scratch, state, problem), np.array([problem]))
 
-            def solve_one(index: int) -> None:
-                if not hasattr(own, "storage"):
-                    own.storage = storage_for(values, int(sizes[some[0]]), budget // threads)
-                workspace = CpuWorkspace(values, state, int(some[index]), own.storage)
-                drive(workspace, some[index : index + 1])
+        for family in compress(families, is_large):
+            if self._scratch is None or self._scratch.size < sizes[family[0]]:
+                self._scratch = Scratch(values, int(sizes[family[0]]), budget)
+            solve(family, self._scratch)
 
-            share_each(solve_one, len(some), threads)
+        rest, own = list(compress(families, ~is_large)), threading.local()
 
-        solve_all(problems[:alone], 1)
-        solve_all(problems[alone:], threads)
+        def solve_on_one_thread(index: int) -> None:
+            if not hasattr(own, "scratch"):
+                own.scratch = Scratch(values, int(sizes[rest[0][0]]), budget // threads)
+            solve(rest[index], own.scratch)
+
+        if rest:
+            self._scratch = None
+            share_each(solve_on_one_thread, len(rest), threads)
+
+
+def _families(batch: Batch, problems: Array, together: bool) -> list[list[int]]:
+    """Neighbours on the same rows, such as the folds of one problem, can share a cache."""
+    families: list[list[int]] = []
+    last_rows = np.empty(0)
+    for problem in problems.tolist():
+        rows = batch.rows[batch.span(problem)]
+        if not (together and np.array_equal(rows, last_rows)):
+            families.append([])
+        families[-1].append(problem)
+        last_rows = rows
+    return families

@@ -2,25 +2,15 @@
 
 import numpy as np
 
-from gpusvm.backends.cpu.products import add_stored_products
-from gpusvm.backends.cpu.threads import share
-from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, round_up
-
-# Per byte of memory traffic, in multiply-adds. A first write also pays for its page.
-_READ_COST = 4
-_WRITE_COST = 32
-
-
-def worth_caching(values: KernelValues) -> bool:
-    return values.cost > _WRITE_COST * values.dtype.itemsize
 
 
 class RowCache:
     """Evicts the rows used longest ago. Memory is touched only as it fills."""
 
     def __init__(self, values: KernelValues, rows: Array, storage: Array) -> None:
-        self._values, self._rows, self._storage = values, rows, storage
+        self._values, self.rows, self._storage = values, rows, storage
         self._stride = round_up(len(rows), values.lanes)
         capacity = len(storage) // self._stride
         self._slot_of = np.full(len(rows), -1)
@@ -29,10 +19,9 @@ class RowCache:
         self._clock = 0
 
     def multiply(self, targets: Array, changed: Array, delta: Array) -> Array:
-        """K[targets, changed] · delta, over the problem's variables."""
-        values, rows = self._values, self._rows
-        read_cost = _READ_COST * values.dtype.itemsize
-        if len(targets) * values.cost < len(rows) * read_cost:
+        """K[targets, changed] · delta, indexed by place in the cache's rows."""
+        values, rows = self._values, self.rows
+        if len(targets) * values.cost < len(rows) * READ_COST * values.dtype.itemsize:
             return values.multiply(rows[targets], rows[changed], delta)
         self._clock += 1
         slots = self._slot_of[changed]
@@ -41,14 +30,7 @@ class RowCache:
             self._admit(changed[slots < 0])
             slots = self._slot_of[changed]
         hit = slots >= 0
-        at, weights = slots[hit] * self._stride, delta[hit].astype(values.dtype)
-        out = np.zeros(self._stride)
-        share(
-            lambda a, b: add_stored_products(self._storage, at, weights, a, b, out),
-            self._stride,
-            len(at) * self._stride * read_cost,
-            values.lanes,
-        )
+        out = multiply_stored(self._storage, self._stride, slots[hit], delta[hit])
         return out[targets] + values.multiply(rows[targets], rows[changed[~hit]], delta[~hit])
 
     def _admit(self, missing: Array) -> None:
@@ -59,6 +41,4 @@ class RowCache:
         self._slot_of[admitted], self._owner[slots] = slots, admitted
         self._last_use[slots] = self._clock
         if len(slots):
-            self._values.store(
-                self._rows, self._rows[admitted], self._storage, slots * self._stride
-            )
+            self._values.store(self.rows, self.rows[admitted], self._storage, slots * self._stride)

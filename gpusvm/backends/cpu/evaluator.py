@@ -1,6 +1,7 @@
 """Prediction on the CPU."""
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.points import mostly_zero, prepare, value_cost
 from gpusvm.backends.cpu.products import add_expansion
@@ -8,6 +9,7 @@ from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
 from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 
 _CHUNK_ELEMENTS = 1 << 17  # prepared rows and their outputs stay in the second-level cache
@@ -18,31 +20,30 @@ class CpuEvaluator:
         vectors = expansion.vectors
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
         self._origin = expansion.kernel.origin(vectors)
-        self._columns = np.arange(len(vectors), dtype=np.int32)
+        self._columns = np.arange(vectors.shape[0], dtype=np.int32)
         listed = mostly_zero(vectors, self._origin)
         self._points = prepare(vectors, self._columns, self._origin, precision, listed)
         self._runs = expansion.runs(STRIP, precision)
         self._precision, self._lanes = precision, lanes_of(precision)
-        self._row_cost = len(vectors) * value_cost(self._points) + len(self._runs.slots)
+        self._row_cost = vectors.shape[0] * value_cost(self._points) + len(self._runs.slots)
 
-    def __call__(self, X: Array) -> Array:
-        out = np.empty((len(X), self._n_outputs))
-        chunk = (
-            max(_CHUNK_ELEMENTS // (X.shape[1] + self._n_outputs) // self._lanes, 1) * self._lanes
-        )
+    def __call__(self, X: Matrix) -> Array:
+        out = np.empty((X.shape[0], self._n_outputs))
+        width = X.nnz // X.shape[0] if issparse(X) else X.shape[1]
+        chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
                 b = min(a + chunk, stop)
                 out[a:b] = self._evaluate(X[a:b])
 
-        share(run, len(X), len(X) * self._row_cost, self._lanes)
+        share(run, X.shape[0], X.shape[0] * self._row_cost, self._lanes)
         return out
 
-    def _evaluate(self, X: Array) -> Array:
-        rows = np.arange(len(X), dtype=np.int32)
-        row_points = prepare(X, rows, self._origin, self._precision, listed=False)
-        sums = np.zeros((-(-len(X) // self._lanes), self._n_outputs, self._lanes))
+    def _evaluate(self, X: Matrix) -> Array:
+        rows = np.arange(X.shape[0], dtype=np.int32)
+        row_points = prepare(X, rows, self._origin, self._precision, self._points.listed)
+        sums = np.zeros((-(-X.shape[0] // self._lanes), self._n_outputs, self._lanes))
         tile, points = new_tile(row_points), self._points
         add_expansion(tile, self._kernel, row_points, rows, points, self._columns, self._runs, sums)
-        return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: len(X)]
+        return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: X.shape[0]]

@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 from numba import njit
 from numba.extending import register_jitable
 
+from gpusvm.core.arrays import Array
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The loops allocate nothing, so they need no reference counts (_nrt), and no fast-math: the same
@@ -20,6 +22,7 @@ _SOURCES = [
     *sorted(_PACKAGE.glob("backends/cpu/*.py")),
     _PACKAGE / "backends/protocol.py",
     _PACKAGE / "core/kernel.py",
+    _PACKAGE / "core/loss.py",
     _PACKAGE / "core/expansion.py",
 ]
 _FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
@@ -42,3 +45,16 @@ def inlined(function: Function) -> Function:
 def called(function: Function) -> Function:
     """A piece of a compiled loop that is long enough to be worth a call."""
     return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def reordered(function: Function) -> Function:
+    """A piece whose sums may be regrouped, so that they vectorise."""
+    options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
+    return cast(Function, register_jitable(forceinline=True, **options)(function))
+
+
+def read_only(array: Array) -> Array:
+    """A view that compiles to one signature, whatever the caller's own array allows."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

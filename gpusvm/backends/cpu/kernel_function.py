@@ -17,16 +17,21 @@ from gpusvm.backends.cpu.simd import (
     store,
 )
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import POLY, RBF, SIGMOID, Kernel
+from gpusvm.core.kernel import DISTANCE_NOISE, POLY, RBF, SIGMOID, TANIMOTO, Kernel
 
 _LOG2_E = math.log2(math.e)
 _EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
 
 
 @inlined
+def _is_single(like: Array) -> bool:
+    return lane_count(like) * 4 == VECTOR_BYTES
+
+
+@inlined
 def _exp2(x: Vector, like: Array) -> Vector:
     """2^min(x, 0) to the last bit or two, as 2^round(x) times a series in the remainder."""
-    single = lane_count(like) * 4 == VECTOR_BYTES
+    single = _is_single(like)
     limit = 80.0 if single else 900.0  # clear of subnormal numbers, which are slow
     rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to a whole number
     terms = 8 if single else 14
@@ -36,7 +41,7 @@ def _exp2(x: Vector, like: Array) -> Vector:
     series = splat(like, _EXP2_SERIES[terms - 1])
     for n in range(2, terms + 1):
         series = fma(series, remainder, _EXP2_SERIES[terms - n])
-    return shift_exponent(series, biased)
+    return shift_exponent(series, biased) - 2.0**-limit  # far-off rows count for exactly nothing
 
 
 @inlined
@@ -58,7 +63,10 @@ def apply_kernel(
     lanes = lane_count(strip)
     if kernel.kind == RBF:
         for c in range(len(columns)):
-            distance = fma(load(strip, c * lanes), -2.0, lane_norms + norms[columns[c]])
+            both = lane_norms + norms[columns[c]]
+            distance = fma(load(strip, c * lanes), -2.0, both)
+            if not _is_single(strip):
+                distance = if_above(both * DISTANCE_NOISE, distance, 0.0, distance)
             store(strip, c * lanes, _exp2(distance * (-kernel.gamma * _LOG2_E), strip))
     elif kernel.kind == POLY:
         for c in range(len(columns)):
@@ -70,3 +78,8 @@ def apply_kernel(
             sign = if_above(argument, 0.0, 1.0, -1.0)
             faded = _exp2(argument * sign * (-2 * _LOG2_E), strip)
             store(strip, c * lanes, sign * (1.0 - faded) / (1.0 + faded))
+    elif kernel.kind == TANIMOTO:
+        for c in range(len(columns)):
+            shared = load(strip, c * lanes)
+            either = lane_norms + norms[columns[c]] - shared
+            store(strip, c * lanes, if_above(either, 0.0, shared / either, 1.0))

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.jit import compiled, read_only
 from gpusvm.backends.cpu.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
+from gpusvm.core.data import Matrix, listed_rows
 
 # A listed entry costs about this many dense ones in an inner product.
 _LISTED_ENTRY_COST = 4
@@ -23,6 +25,7 @@ class Points(NamedTuple):
     norms: Array  # (rows,) squared lengths
     n_features: int
     listed: bool
+    longest_row: int
 
 
 def value_cost(points: Points) -> float:
@@ -32,16 +35,20 @@ def value_cost(points: Points) -> float:
     return (product + _KERNEL_FUNCTION_COST) * points.values.itemsize / 4
 
 
-def mostly_zero(X: Array, origin: Array) -> bool:
+def mostly_zero(X: Matrix, origin: Array) -> bool:
     """Whether inner products are faster over listed entries, as with one-hot features."""
+    if issparse(X):
+        return True
     sample = X[spread(len(X), 63)]
     return bool(np.count_nonzero(sample != origin) * _LISTED_ENTRY_COST < sample.size)
 
 
-def prepare(X: Array, rows: Array, origin: Array, precision: Precision, listed: bool) -> Points:
-    """The given rows of a C-ordered float32 or float64 matrix."""
-    X = X.view()
-    X.flags.writeable = False  # one compiled signature, whatever the caller's flag
+def prepare(X: Matrix, rows: Array, origin: Array, precision: Precision, listed: bool) -> Points:
+    """The given rows, which ascend. Sparse ones are always listed, and never moved."""
+    if issparse(X):
+        arrays = listed_rows(X if len(rows) == X.shape[0] else X[rows], precision)
+        return Points(*arrays, X.shape[1], True, int(np.diff(arrays[2]).max(initial=0)))
+    X = read_only(X)
     n_rows, n_features = len(rows), X.shape[1]
     work = n_rows * n_features * _COPY_COST
     if listed:
@@ -57,6 +64,7 @@ def prepare(X: Array, rows: Array, origin: Array, precision: Precision, listed: 
         np.empty(n_rows, precision),
         n_features,
         listed,
+        int(counts.max(initial=0)) if listed else n_features,
     )
     share(lambda a, b: _fill(X, rows, origin, points, a, b), n_rows, work)
     return points

@@ -20,6 +20,7 @@ class Variables(NamedTuple):
     lower: Array
     upper: Array
     group: Array
+    unapplied: Array
     n_groups: int
 
 
@@ -27,7 +28,7 @@ def variables_of(state: State, span: slice) -> Variables:
     batch = state.batch
     arrays = (batch.rows, state.beta, state.f, batch.lower, batch.upper, batch.group)
     rows, beta, f, lower, upper, group = (array[span] for array in arrays)
-    return Variables(rows, beta, f, lower, upper, group, batch.n_groups)
+    return Variables(rows, beta, f, lower, upper, group, state.unapplied[span], batch.n_groups)
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.jit import called, compiled
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.products import store_square
 from gpusvm.backends.cpu.selection import Variables
@@ -18,7 +18,6 @@ from gpusvm.core.kernel import Kernel
 class SmallMemory(NamedTuple):
     block: Array
     lines: Array
-    before: Array
     members: Array
     rows: Array
 
@@ -27,9 +26,7 @@ def small_memory(size: int) -> SmallMemory:
     stride = round_up(size, lanes_of(np.float64))
     memory = aligned_empty((LINES + stride) * stride, np.float64)
     lines, block = memory[: LINES * stride], memory[LINES * stride :]
-    return SmallMemory(
-        block, lines, np.empty(size), np.empty(size, np.int32), np.empty(stride, np.int32)
-    )
+    return SmallMemory(block, lines, np.empty(size, np.int32), np.empty(stride, np.int32))
 
 
 @compiled
@@ -41,32 +38,48 @@ def solve_whole(
     variables: Variables,
     offsets: Array,
     problems: Array,
-    goal: float,
+    goals: Array,
     step_limits: Array,
     steps: Array,
 ) -> None:
-    """``variables``, ``offsets``, ``step_limits`` and ``steps`` cover the whole batch."""
-    block, change = memory.block, memory.lines
+    """All but ``problems`` cover the whole batch. Neighbours on the same rows share a block."""
+    last_size = 0
     for problem in problems:
         first, size = offsets[problem], offsets[problem + 1] - offsets[problem]
-        stride = padded(size, block)
-        for k in range(size):
-            memory.members[k] = first + k
-            memory.before[k] = variables.beta[first + k]
+        stride, members = padded(size, memory.block), memory.members[:size]
+        same_rows = size == last_size
         for k in range(stride):
-            memory.rows[k] = variables.rows[first + min(k, size - 1)]
-        store_square(tile, kernel, points, memory.rows[:stride], 0, stride, block)
-        allowed = step_limits[problem] - steps[problem]
-        members = memory.members[:size]
-        steps[problem] += solve_block(block, memory.lines, variables, members, goal, 0.0, allowed)
+            row = variables.rows[first + min(k, size - 1)]
+            same_rows &= memory.rows[k] == row
+            memory.rows[k] = row
+        if not same_rows:
+            store_square(tile, kernel, points, memory.rows[:stride], 0, stride, memory.block)
+        last_size = size
 
-        # From the net change, so that the rounding of many steps does not reach f.
-        for k in range(stride):
-            change[k] = 0.0
-        for c in range(size):
-            delta = variables.beta[first + c] - memory.before[c]
-            if delta != 0:
-                for k in range(0, stride, lane_count(block)):
-                    add_to_float64(change, k, load(block, c * stride + k) * delta)
+        beta, unapplied = variables.beta[first:], variables.unapplied[first : first + size]
+        _apply(memory, unapplied, variables.f[first:])
         for k in range(size):
-            variables.f[first + k] += change[k]
+            members[k], unapplied[k] = first + k, -beta[k]
+        allowed = step_limits[problem] - steps[problem]
+        steps[problem] += solve_block(
+            memory.block, memory.lines, variables, members, goals[problem], 0.0, allowed
+        )
+        # From the net change, so that the rounding of many steps does not reach f.
+        for k in range(size):
+            unapplied[k] += beta[k]
+        _apply(memory, unapplied, variables.f[first:])
+
+
+@called
+def _apply(memory: SmallMemory, delta: Array, f: Array) -> None:
+    """f += block · delta, leaving delta zero."""
+    block, change, stride = memory.block, memory.lines, padded(len(delta), memory.block)
+    for k in range(stride):
+        change[k] = 0.0
+    for c in range(len(delta)):
+        if delta[c] != 0:
+            for k in range(0, stride, lane_count(block)):
+                add_to_float64(change, k, load(block, c * stride + k) * delta[c])
+    for k in range(len(delta)):
+        f[k] += change[k]
+        delta[k] = 0.0

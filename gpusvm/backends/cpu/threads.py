@@ -6,13 +6,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 
+import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
+
+from gpusvm.core.arrays import Array
 
 # Work is counted in multiply-adds; a core does some 50 billion a second.
 _WORTH_A_THREAD = 8e6
 _LONGEST_PIECE = 4e9  # Ctrl-C is noticed between pieces
 _PIECES_PER_THREAD = 4
+_MOST_PARTIAL_SUMS = 32
 
 _local = threading.local()
 
@@ -57,6 +61,25 @@ def share(run: Callable[[int, int], object], size: int, work: float, multiple: i
         pieces = max(pieces, threads * min(_PIECES_PER_THREAD, worthwhile // threads))
     step = max(-(-units // pieces), 1) * multiple
     share_each(lambda k: run(k * step, min((k + 1) * step, size)), -(-size // step), threads)
+
+
+def share_sums(
+    run: Callable[[int, int, Array], object], size: int, work: float, width: int
+) -> Array:
+    """Add up what ``run(start, stop, zeros)`` adds to a vector over pieces of ``range(size)``.
+
+    The pieces depend on the work alone, so the sum has the same bits on any number of threads.
+    """
+    pieces = int(min(work / max(_WORTH_A_THREAD, 200 * width), _MOST_PARTIAL_SUMS))
+    if pieces < 2:
+        run(0, size, total := np.zeros(width))
+        return total
+    pieces, threads = pieces // 2 * 2, 1 if _job() is not None else thread_count()
+    parts = np.zeros((pieces, width))
+    share_each(
+        lambda k: run(k * size // pieces, (k + 1) * size // pieces, parts[k]), pieces, threads
+    )
+    return parts.sum(axis=0)
 
 
 def share_each(run: Callable[[int], object], count: int, threads: int) -> None:

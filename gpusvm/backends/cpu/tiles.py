@@ -31,44 +31,77 @@ _FEATURES_PER_PASS = 128  # stays in the first-level cache; short sums also roun
 
 
 class Tile(NamedTuple):
-    """One thread's working memory."""
+    """One thread's working memory.
 
-    panel: Array  # (features + 1) vectors; the last holds the squared norms
+    A panel of listed rows has a line only for each feature that one of them has, so that its size
+    does not depend on the data's width. All other features share line 0, which is zero.
+    """
+
+    panel: Array  # a vector for each line
+    norms: Array  # one vector
     strip: Array  # STRIP vectors
     starts: Array  # (lanes,) int64
+    line_of: Array  # (features,) uint32; empty unless listed
+    feature_of: Array  # (lines,) uint32: the count of lines in use, then the feature of each
 
 
 def new_tile(points: Points) -> Tile:
+    """For panels of rows from ``points``."""
     dtype = points.values.dtype
     lanes = lanes_of(dtype)
-    memory = aligned_empty((STRIP + points.n_features + 1) * lanes, dtype)
-    return Tile(memory[STRIP * lanes :], memory[: STRIP * lanes], np.empty(lanes, np.int64))
+    lines = min(points.n_features, lanes * points.longest_row) + 1
+    memory = aligned_empty((STRIP + 1 + lines) * lanes, dtype)
+    tables = np.zeros(lines + points.n_features if points.listed else 0, np.uint32)
+    return Tile(
+        memory[(STRIP + 1) * lanes :],
+        memory[:lanes],
+        memory[lanes : (STRIP + 1) * lanes],
+        np.empty(lanes, np.int64),
+        tables[lines:],
+        tables[:lines],
+    )
 
 
 @called
 def load_panel(tile: Tile, points: Points, rows: Array) -> None:
     """Transpose the first vector's worth of ``rows``. Spare lanes repeat the last row."""
-    panel, n_features = tile.panel, points.n_features
-    lanes = lane_count(panel)
     if points.listed:
-        for k in range(n_features):
-            store(panel, k * lanes, splat(panel, 0.0))
-    squared = n_features - n_features % SQUARE
+        _clear_lines(tile)
+    panel, n_features, lanes = tile.panel, points.n_features, lane_count(tile.panel)
+    squared = 0 if points.listed else n_features - n_features % SQUARE
     for lane in range(lanes):
         row = rows[min(lane, len(rows) - 1)]
         start = tile.starts[lane] = points.starts[row]
-        panel[n_features * lanes + lane] = points.norms[row]
+        tile.norms[lane] = points.norms[row]
         if points.listed:
             for entry in range(start, points.starts[row + 1]):
-                panel[points.features[entry] * lanes + lane] = points.values[entry]
+                panel[_line_for(tile, points.features[entry]) * lanes + lane] = points.values[entry]
         else:
             for k in range(squared, n_features):
                 panel[k * lanes + lane] = points.values[start + k]
-    if not points.listed:
-        for lane in range(0, lanes, SQUARE):
-            starts = tile.starts[lane:]
-            for k in range(0, squared, SQUARE):
-                transpose_square(points.values, starts, k, panel, k * lanes + lane, lanes)
+    for lane in range(0, lanes, SQUARE):
+        starts = tile.starts[lane:]
+        for k in range(0, squared, SQUARE):
+            transpose_square(points.values, starts, k, panel, k * lanes + lane, lanes)
+
+
+@inlined
+def _clear_lines(tile: Tile) -> None:
+    for line in range(1, tile.feature_of[0] + 1):
+        tile.line_of[tile.feature_of[line]] = 0
+    tile.feature_of[0] = 0
+    store(tile.panel, 0, splat(tile.panel, 0.0))
+
+
+@inlined
+def _line_for(tile: Tile, feature: int) -> int:
+    line = np.int64(tile.line_of[feature])
+    if line == 0:
+        line = np.int64(tile.feature_of[0]) + 1
+        tile.feature_of[0] = tile.line_of[feature] = line
+        tile.feature_of[line] = feature
+        store(tile.panel, line * lane_count(tile.panel), splat(tile.panel, 0.0))
+    return int(line)
 
 
 @inlined
@@ -118,7 +151,8 @@ def _listed_products(tile: Tile, points: Points, columns: Array) -> None:
         start, stop = points.starts[columns[c]], points.starts[columns[c] + 1]
         values, features = points.values[start:stop], points.features[start:stop]
         for entry in range(len(values)):
-            sums = fma(load(tile.panel, features[entry] * lanes), values[entry], sums)
+            line = np.int64(tile.line_of[np.uint32(features[entry])])  # unsigned: no wrap-around
+            sums = fma(load(tile.panel, line * lanes), values[entry], sums)
         store(tile.strip, c * lanes, sums)
 
 
@@ -132,5 +166,4 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
         _listed_products(tile, points, columns)
     else:
         _dense_products(tile, points, columns)
-    lane_norms = load(tile.panel, points.n_features * lane_count(tile.panel))
-    apply_kernel(kernel, tile.strip, lane_norms, points.norms, columns)
+    apply_kernel(kernel, tile.strip, load(tile.norms, 0), points.norms, columns)

@@ -4,13 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu.linear_products import project, sum_rows
 from gpusvm.backends.cpu.points import Points, value_cost
-from gpusvm.backends.cpu.products import add_products, store_square, store_values
+from gpusvm.backends.cpu.products import (
+    add_products,
+    add_stored_products,
+    store_square,
+    store_values,
+)
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.core.arrays import Array, round_up
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.kernel import LINEAR, Kernel
+
+READ_COST = 4  # of a stored byte, in multiply-adds
+_WRITE_COST = 32  # of a cached byte and its share of a fresh page, in multiply-adds
 
 
 class KernelValues(NamedTuple):
@@ -30,6 +39,10 @@ class KernelValues(NamedTuple):
     @property
     def cost(self) -> float:
         return value_cost(self.points)
+
+    @property
+    def worth_caching(self) -> bool:
+        return self.kernel.kind != LINEAR and self.cost > _WRITE_COST * self.dtype.itemsize
 
     def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
         """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
@@ -54,6 +67,8 @@ class KernelValues(NamedTuple):
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         """K[rows, columns] · weights."""
         kernel, points = self
+        if kernel.kind == LINEAR:
+            return project(points, rows, sum_rows(points, columns, weights))
         out = np.zeros(round_up(len(rows), self.lanes))
         weights = weights.astype(self.dtype)
 
@@ -63,3 +78,15 @@ class KernelValues(NamedTuple):
         if len(columns):
             share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
         return out[: len(rows)]
+
+
+def multiply_stored(stored: Array, stride: int, lines: Array, weights: Array) -> Array:
+    """Σ weights[c] · (line ``lines[c]`` of ``stored``), whose stride is whole vectors."""
+    at, weights, out = lines * stride, weights.astype(stored.dtype), np.zeros(stride)
+    share(
+        lambda a, b: add_stored_products(stored, at, weights, a, b, out),
+        stride,
+        len(at) * stride * stored.itemsize * READ_COST,
+        lanes_of(stored.dtype),
+    )
+    return out

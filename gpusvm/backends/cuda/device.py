@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpusvm.backends.cuda.programs import WARP, Parameter, Program, find_kernel
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.backends.cuda.programs import WARP, Parameter, Program, Variant, find_kernel
+from gpusvm.core.arrays import Array
 
 MAX_GRID_Y = 65535
 _MAX_GRID_X = 2**31 - 1
+_FLOAT64 = Variant()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,13 @@ class Device(ABC):
     def free_bytes(self) -> int: ...
 
     @abstractmethod
+    def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
+        """A DLPack array on this device and its shape, copied only if it must be to be C-ordered
+        and, for a matrix of two or more columns, float32 or float64."""
+
+    @abstractmethod
     def _allocate(self, n_bytes: int) -> Any:
-        """Uninitialised memory; raises MemoryError."""
+        """Uninitialised memory, which may be of no bytes; raises MemoryError."""
 
     @abstractmethod
     def _copy_in(self, memory: Any, array: Array) -> None: ...
@@ -56,7 +62,7 @@ class Device(ABC):
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         dtype = np.dtype(dtype)
-        return Buffer(self._allocate(max(size * dtype.itemsize, 1)), size, dtype)
+        return Buffer(self._allocate(size * dtype.itemsize), size, dtype)
 
     def upload(self, array: Array) -> Buffer:
         buffer = self.empty(array.size, array.dtype)
@@ -82,11 +88,10 @@ class Device(ABC):
         grid: tuple[int, int],
         threads: int,
         values: Mapping[str, Any],
-        real: Precision,
-        source: Precision = np.float64,
+        variant: Variant = _FLOAT64,
     ) -> None:
         """Run a kernel, taking each of its parameters from ``values`` by name."""
-        program, signature = find_kernel(kernel, real, source)
+        program, signature = find_kernel(kernel, variant)
         if not (0 < grid[0] <= _MAX_GRID_X and 0 < grid[1] <= MAX_GRID_Y):
             raise ValueError(f"{kernel}: the grid {grid} is out of range")
         if not 0 < threads <= signature.max_threads or threads % WARP:

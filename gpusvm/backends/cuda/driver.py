@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.points import prepare
+from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.programs import Program
 from gpusvm.core.arrays import Array
 from gpusvm.core.errors import DeviceError
@@ -36,6 +36,15 @@ class CupyDevice(Device):
 
     def free_bytes(self) -> int:
         return int(self._device.mem_info[0])
+
+    def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
+        with self._device:
+            shared = self._cupy.from_dlpack(array)  # ordered after the producer's own stream
+            is_matrix = shared.ndim == 2 and shared.shape[1] > 1
+            castable = shared.dtype.kind in "biuf" and shared.dtype != np.float32
+            dtype = np.dtype(np.float64) if is_matrix and castable else shared.dtype
+            flat = self._cupy.ascontiguousarray(shared, dtype)
+        return Buffer(flat.data, flat.size, dtype), shared.shape
 
     def _allocate(self, n_bytes: int) -> Any:
         cuda = self._cupy.cuda
@@ -107,8 +116,8 @@ def open_device(index: int | None) -> Device:
 def _tried_device(cupy: Any, index: int) -> Device:
     try:
         device = CupyDevice(cupy, index)
-        data, picks = device.upload(np.array([3.0, 4.0])), np.zeros(1, np.int32)
-        norms = device.download(prepare(device, data, picks, np.zeros(2), np.float32).norms)
+        points = PlacedRows(device, np.array([[3.0, 4.0]])).prepare(np.zeros(2), np.float32)
+        norms = device.download(points.norms)
     except Exception as error:  # CuPy's compiler, driver and loader errors share no other base
         raise DeviceError(
             f"cuda:{index} cannot run a kernel ({error}). Check that the card is not full, and "

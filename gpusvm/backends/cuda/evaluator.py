@@ -3,9 +3,10 @@
 import numpy as np
 
 from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.points import Points, prepare
+from gpusvm.backends.cuda.points import PlacedRows, Points
 from gpusvm.backends.cuda.programs import TILE, TILE_THREADS
 from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 
 
@@ -17,24 +18,24 @@ class CudaEvaluator:
         self._model = {
             **self._points(expansion.vectors)._asdict(),
             **{name: device.upload(array) for name, array in runs._asdict().items()},
-            "n_vectors": len(expansion.vectors),
+            "n_vectors": expansion.vectors.shape[0],
             "n_outputs": expansion.n_outputs,
             "kernel": expansion.kernel,
         }
 
-    def __call__(self, X: Array) -> Array:
-        row_bytes = 16 * X.shape[1] + 8 * self._n_outputs + 16
+    def __call__(self, X: Matrix) -> Array:
+        n_rows = X.shape[0]
+        row_bytes = 16 * X.size // n_rows + 8 * self._n_outputs + 24
         chunk = max(self._device.free_bytes() // 2 // row_bytes, 1)
-        return np.concatenate([self._evaluate(X[a : a + chunk]) for a in range(0, len(X), chunk)])
+        return np.concatenate([self._evaluate(X[a : a + chunk]) for a in range(0, n_rows, chunk)])
 
-    def _evaluate(self, X: Array) -> Array:
-        device, rows = self._device, self._points(X)
-        out = device.empty(self._n_outputs * len(X), np.float64)
-        given = {"row_values": rows.values, "row_norms": rows.norms, "n_rows": len(X), "out": out}
-        grid = (-(-len(X) // TILE), 1)
-        device.launch("predict", grid, TILE_THREADS, {**self._model, **given}, self._real)
-        return device.download(out).reshape(self._n_outputs, len(X)).T
+    def _evaluate(self, X: Matrix) -> Array:
+        device, rows, n_rows = self._device, self._points(X), X.shape[0]
+        out = device.empty(self._n_outputs * n_rows, np.float64)
+        given = {f"row_{name}": value for name, value in rows._asdict().items()}
+        arguments = {**self._model, **given, "n_rows": n_rows, "out": out}
+        device.launch("predict", (-(-n_rows // TILE), 1), TILE_THREADS, arguments, rows.variant)
+        return device.download(out).reshape(self._n_outputs, n_rows).T
 
-    def _points(self, X: Array) -> Points:
-        picks = np.arange(len(X), dtype=np.int32)
-        return prepare(self._device, self._device.upload(X), picks, self._origin, self._real)
+    def _points(self, X: Matrix) -> Points:
+        return PlacedRows(self._device, X).prepare(self._origin, self._real)

@@ -7,6 +7,7 @@ launcher check every argument, and keeps the host from having a second copy of t
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ TILE = 64
 TILE_THREADS = 256
 WARP = 32
 
+_LAYOUTS = ("DENSE", "SPARSE", "TABLE")
 _CONSTANTS = {
     "TILE": TILE,
     "TILE_THREADS": TILE_THREADS,
@@ -29,6 +31,8 @@ _CONSTANTS = {
     "BLOCK_STEPS_PER_VARIABLE": protocol.BLOCK_STEPS_PER_VARIABLE,
     "GOAL_OVERSHOOT": protocol.GOAL_OVERSHOOT,
     "LEAST_CURVATURE": protocol.LEAST_CURVATURE,
+    "DISTANCE_NOISE": kernel.DISTANCE_NOISE,
+    **{name: number for number, name in enumerate(_LAYOUTS)},
     **{name.upper(): kind for name, kind in kernel.KINDS.items()},
 }
 _SCALARS = {
@@ -47,6 +51,12 @@ _PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (\w+)")
 _FIELD = re.compile(r"^  ([\w ]+) (\w+)(?:\[(\w+)\])?;", re.MULTILINE)
 
 
+class Variant(NamedTuple):
+    real: Precision = np.float64  # of the arithmetic
+    source: Precision = np.float64  # of the data in memory
+    layout: str = "DENSE"  # see points.cuh
+
+
 class Parameter(NamedTuple):
     name: str
     dtype: np.dtype
@@ -60,12 +70,11 @@ class Signature(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """One .cu file with its headers pasted in, at one choice of ``real`` and ``source``."""
+    """One .cu file with its headers pasted in, as one variant."""
 
     name: str
     code: str
-    real: Precision
-    source: Precision
+    variant: Variant
 
     def signatures(self) -> dict[str, Signature]:
         return {
@@ -74,7 +83,7 @@ class Program:
         }
 
     def dtype(self, c_type: str) -> np.dtype:
-        scalars = {**_SCALARS, "real": self.real, "source": self.source}
+        scalars = {**_SCALARS, "real": self.variant.real, "source": self.variant.source}
         if c_type in scalars:
             return np.dtype(scalars[c_type])
         (body,) = re.findall(
@@ -119,17 +128,37 @@ def _pasted(name: str, seen: set[str]) -> str:
 
 
 @cache
-def _program(file: str, real: Precision, source: Precision) -> Program:
-    code = _pasted(file, set())
-    # A file that ignores a type has one variant for both.
-    if real is not np.float64 and not re.search(r"\breal\b(?!`)", code):
-        return _program(file, np.float64, source)
-    if source is not np.float64 and "source*" not in code:
-        return _program(file, real, np.float64)
-    preamble = [f"typedef {_FLOATS[real]} real;", f"typedef {_FLOATS[source]} source;"]
-    preamble += [f"#define {name} {value!r}" for name, value in _CONSTANTS.items()]
-    name = f"{file}[real={_FLOATS[real]},source={_FLOATS[source]}]"
-    return Program(name, "\n".join([*preamble, code]), real, source)
+def _variants(file: str) -> dict[Variant, Variant]:
+    """Each variant that the file can be asked for, and the one that serves it.
+
+    A file that ignores a type has one program for both. One with a "Layouts:" line reads points,
+    whose values have the working precision unless they are the caller's table.
+    """
+    code = re.sub(r"//(?! Layouts).*", "", _pasted(file, set()))
+    layouts = "".join(re.findall(r"// Layouts:(.*)", code)).split()
+    served = {}
+    for real, source, layout in product(_FLOATS, _FLOATS, layouts or _LAYOUTS):
+        if layouts and layout != "TABLE" and real is not source:
+            continue
+        served[Variant(real, source, layout)] = Variant(
+            real if re.search(r"\breal\b", code) else np.float64,
+            source if "source*" in code else np.float64,
+            layout if layouts else "DENSE",
+        )
+    return served
+
+
+@cache
+def _program(file: str, variant: Variant) -> Program:
+    real, source = _FLOATS[variant.real], _FLOATS[variant.source]
+    lines = [
+        f"typedef {real} real;",
+        f"typedef {source} source;",
+        f"#define LAYOUT {variant.layout}",
+    ]
+    lines += [f"#define {name} {value!r}" for name, value in _CONSTANTS.items()]
+    name = f"{file}[{real} from {variant.layout.lower()} {source}]"
+    return Program(name, "\n".join([*lines, _pasted(file, set())]), variant)
 
 
 @cache
@@ -142,20 +171,20 @@ def _files() -> dict[str, str]:
 
 
 @cache
-def find_kernel(name: str, real: Precision, source: Precision) -> tuple[Program, Signature]:
-    program = _program(_files()[name], real, source)
+def find_kernel(name: str, variant: Variant) -> tuple[Program, Signature]:
+    file = _files()[name]
+    program = _program(file, _variants(file)[variant])
     return program, program.signatures()[name]
 
 
 @cache
 def record(name: str) -> np.dtype:
     """The NumPy type of a struct in layout.cuh."""
-    return _program("layout.cuh", np.float64, np.float64).dtype(name)
+    return _program("layout.cuh", Variant()).dtype(name)
 
 
 def all_programs() -> list[Program]:
     files = sorted(set(_files().values()))
-    variants = (
-        _program(file, real, source) for file in files for real in _FLOATS for source in _FLOATS
-    )
-    return list(dict.fromkeys(variants))
+    return [
+        _program(file, each) for file in files for each in dict.fromkeys(_variants(file).values())
+    ]

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import Points
 from gpusvm.backends.cuda.programs import TILE, TILE_THREADS, WARP, record
+from gpusvm.backends.cuda.update import jobs_end_to_end, run_jobs, weights_per_job
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, offsets_of, round_up
 from gpusvm.core.kernel import Kernel
@@ -33,7 +34,7 @@ class CudaWorkspace:
         self, device: Device, kernel: Kernel, points: Points, state: State, problems: Array, q: int
     ) -> None:
         self._device, self._state, self._problems, self._q = device, state, problems, q
-        self._real = real = points.values.dtype.type
+        self._points, real = points, points.variant.real
         batch, slots = state.batch, len(problems)
         sizes = batch.sizes[problems]
         self._variables = picked = joined_ranges(batch.offsets[problems], sizes)
@@ -45,7 +46,8 @@ class CudaWorkspace:
 
         progress = np.zeros(slots, record("Progress"))
         progress["steps"] = state.steps[problems]
-        n = len(picked)
+        firsts, n = offsets_of(sizes)[:-1], len(picked)
+        progress["support"] = np.add.reduceat(state.beta[picked] != 0, firsts, dtype=np.int32)
         given = {
             "rows": batch.rows[picked],
             "lower": batch.lower[picked],
@@ -73,6 +75,7 @@ class CudaWorkspace:
             "tasks": (slots, record("Task")),
             "levels": (slots, record("Level")),
             "jobs": (slots, record("Job")),
+            "w": (slots * weights_per_job(kernel, points), np.float64),
         }
         # Everything that a kernel can ask for, by the name of its parameter.
         self.values: dict[str, Any] = {
@@ -83,6 +86,14 @@ class CudaWorkspace:
             "n_groups": batch.n_groups,
             "q": q,
         }
+        unapplied = state.unapplied[picked]
+        if unapplied.any():
+            moved = np.flatnonzero(unapplied)
+            jobs = jobs_end_to_end(sizes, np.add.reduceat(unapplied != 0, firsts, dtype=np.int32))
+            device.write(self.values["jobs"], jobs)
+            device.write(self.values["changed"], given["rows"][moved])
+            device.write(self.values["delta"], unapplied[moved].astype(real))
+            run_jobs(device, points, self.values, slots, int(sizes.max()))
 
     def working_set_size(self, active: int) -> int:
         return self._q
@@ -111,7 +122,7 @@ class CudaWorkspace:
         self._launch("solve", (self._n_tasks, 1), self._q)
 
     def update(self) -> None:
-        self._launch("update", (-(-self._most_active // TILE), self._n_tasks), TILE_THREADS)
+        run_jobs(self._device, self._points, self.values, self._n_tasks, self._most_active)
 
     def report(self) -> list[Report]:
         threads = (
@@ -120,7 +131,7 @@ class CudaWorkspace:
         self._launch("find_extremes", (self._parts, self._n_tasks), threads)
         self._launch("count_bands", (self._parts, self._n_tasks), threads)
         reports = self._device.download(self.values["reports"], self._n_tasks)
-        columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps"))
+        columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps", "support"))
         return list(map(Report, *columns, reports["counts"].cumsum(axis=1)))
 
     def shrink(self, levels: Sequence[Level]) -> None:
@@ -129,12 +140,13 @@ class CudaWorkspace:
     def widen(self, levels: Sequence[Level]) -> None:
         self._launch_on_levels("list_net_change", levels)
         left_out = max(level.outer - level.inner for level in levels)
-        self._launch("update", (-(-left_out // TILE), len(levels)), TILE_THREADS)
+        run_jobs(self._device, self._points, self.values, len(levels), left_out)
 
     def finish(self) -> None:
         state, download = self._state, self._device.download
         state.beta[self._variables] = download(self.values["beta"])
         state.f[self._variables] = download(self.values["f"])
+        state.unapplied[self._variables] = 0
         state.steps[self._problems] = download(self.values["progress"])["steps"]
 
     def _launch_on_levels(self, kernel: str, levels: Sequence[Level]) -> None:
@@ -144,4 +156,4 @@ class CudaWorkspace:
         self._launch(kernel, (len(levels), 1), threads)
 
     def _launch(self, kernel: str, grid: tuple[int, int], threads: int) -> None:
-        self._device.launch(kernel, grid, threads, self.values, self._real)
+        self._device.launch(kernel, grid, threads, self.values, self._points.variant)

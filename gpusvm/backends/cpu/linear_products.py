@@ -1,0 +1,76 @@
+"""Products of prepared rows with a float64 weight vector: X·w and Xᵀ·u."""
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import compiled, inlined, reordered
+from gpusvm.backends.cpu.points import Points
+from gpusvm.backends.cpu.threads import share, share_sums
+from gpusvm.core.arrays import Array
+
+_ENTRY_COST = 12  # in the multiply-adds of a tile: these loops wait for memory
+
+
+def row_cost(points: Points) -> float:
+    return (len(points.values) / max(len(points.norms), 1) + 8) * _ENTRY_COST
+
+
+@reordered
+def dot_row(points: Points, row: int, w: Array) -> float:
+    start, stop = points.starts[row], points.starts[row + 1]
+    values, total = points.values[start:stop], 0.0
+    if not points.listed:
+        for k in range(len(values)):
+            total += values[k] * w[k]
+        return total
+    features, other, k = points.features[start:stop], 0.0, np.uint64(1)
+    while k < len(values):  # not a counted loop, which would be vectorised into slow gathers
+        total += values[k - np.uint64(1)] * w[np.uint32(features[k - np.uint64(1)])]
+        other += values[k] * w[np.uint32(features[k])]
+        k += np.uint64(2)
+    return total + other + (values[-1] * w[features[-1]] if len(values) % 2 else 0.0)
+
+
+@inlined
+def add_row(points: Points, row: int, weight: float, out: Array) -> None:
+    start, stop = points.starts[row], points.starts[row + 1]
+    values = points.values[start:stop]
+    if points.listed:
+        features = points.features[start:stop]
+        for k in range(len(values)):
+            out[np.uint32(features[k])] += weight * values[k]
+    else:
+        for k in range(len(values)):
+            out[k] += weight * values[k]
+
+
+@compiled
+def _project(points: Points, rows: Array, w: Array, out: Array) -> None:
+    for r in range(len(rows)):
+        out[r] = dot_row(points, rows[r], w)
+
+
+@compiled
+def _sum_rows(points: Points, rows: Array, weights: Array, out: Array) -> None:
+    for r in range(len(rows)):
+        add_row(points, rows[r], weights[r], out)
+
+
+def project(points: Points, rows: Array, w: Array) -> Array:
+    """X[rows] · w."""
+    out = np.empty(len(rows))
+    share(
+        lambda a, b: _project(points, rows[a:b], w, out[a:b]),
+        len(rows),
+        len(rows) * row_cost(points),
+    )
+    return out
+
+
+def sum_rows(points: Points, rows: Array, weights: Array) -> Array:
+    """X[rows]ᵀ · weights."""
+    return share_sums(
+        lambda a, b, out: _sum_rows(points, rows[a:b], weights[a:b], out),
+        len(rows),
+        len(rows) * row_cost(points),
+        points.n_features,
+    )

@@ -1,0 +1,52 @@
+"""The memory in which one thread's problems keep their kernel values."""
+
+import math
+
+import numpy as np
+
+from gpusvm.backends.cpu.cache import RowCache
+from gpusvm.backends.cpu.precomputed import TableValues
+from gpusvm.backends.cpu.simd import aligned_empty
+from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.core.arrays import Array, round_up
+
+Values = KernelValues | TableValues
+_GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
+
+
+def _block_sizes(values: Values, size: int) -> tuple[int, int]:
+    """The working set's size, and the size up to which an active set is solved whole.
+
+    A block of about a twelfth of the problem keeps its own cost small beside the update's.
+    """
+    q = min(max(round_up(size // 12, 256), 512), 2048)
+    return q, min(2 * q if values.worth_caching else max(2 * q, 2048), round_up(size, _GRAIN))
+
+
+class Scratch:
+    """A block and a row cache within ``budget`` bytes, for problems of up to ``size`` variables.
+
+    Its pages serve one problem after another, and its cache too while their rows are the same.
+    """
+
+    def __init__(self, values: Values, size: int, budget: int) -> None:
+        self.values, self.size = values, size
+        allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
+        self._side = min(_block_sizes(values, size)[1], math.isqrt(allowed) // _GRAIN * _GRAIN)
+        all_rows = (
+            size * round_up(size, _GRAIN) if values.worth_caching and size > self._side else 0
+        )
+        memory = aligned_empty(min(self._side**2 + all_rows, allowed), values.dtype)
+        self.block, self._spare = np.split(memory, [self._side**2])
+        self._cache: RowCache | None = None
+
+    def block_sizes(self, size: int) -> tuple[int, int]:
+        q, whole = _block_sizes(self.values, size)
+        return min(q, self._side), min(whole, self._side)
+
+    def cache_for(self, rows: Array) -> RowCache | None:
+        if not len(self._spare) or not isinstance(self.values, KernelValues):
+            return None
+        if self._cache is None or not np.array_equal(self._cache.rows, rows):
+            self._cache = RowCache(self.values, rows, self._spare)
+        return self._cache

@@ -1,0 +1,63 @@
+"""A caller's matrix that is already on the GPU."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.points import THREADS, PlacedRows, warp_grid
+from gpusvm.backends.cuda.programs import WARP, Variant
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Summary
+
+_MOST_WARPS = 4096
+_ROWS_PER_WARP = 32  # before more warps are used
+
+
+class CudaArray(DeviceArray):
+    """``shape[0]`` rows of the buffer, from ``first_row``."""
+
+    def __init__(
+        self, device: Device, buffer: Buffer, shape: tuple[int, int], first_row: int = 0
+    ) -> None:
+        self._device, self.buffer, self.first_row = device, buffer, first_row
+        self.shape, self.dtype, self.device_name = shape, buffer.dtype, device.name
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Of the whole buffer."""
+        n_rows = self.buffer.size // self.shape[1]
+        blocks = warp_grid(min(n_rows // _ROWS_PER_WARP, _MOST_WARPS))
+        sums = self._device.empty(blocks * THREADS // WARP * 4, np.float64)
+        arguments = {
+            "data": self.buffer,
+            "n_rows": n_rows,
+            "n_features": self.shape[1],
+            "sums": sums,
+        }
+        self._device.launch(
+            "summarise", (blocks, 1), THREADS, arguments, Variant(source=self.dtype.type)
+        )
+        deviations, squares, peaks, norms = self._device.download(sums).reshape(-1, 4).T
+        with np.errstate(all="ignore"):  # the peak reports bad values
+            variance = squares.sum() / self.buffer.size - (deviations.sum() / self.buffer.size) ** 2
+        return Summary(float(peaks.max()), float(variance), float(norms.max()))
+
+    def __getitem__(self, rows: Array | slice) -> Any:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.shape[0])
+            return CudaArray(
+                self._device, self.buffer, (stop - start, self.shape[1]), self.first_row + start
+            )
+        points = PlacedRows(self._device, self).prepare(
+            np.zeros(self.shape[1]), self.dtype.type, rows
+        )
+        return self._device.download(points.values).reshape(-1, self.shape[1])
+
+
+def adopt(device: Device, array: Any) -> CudaArray | Array:
+    buffer, shape = device.adopt(array)
+    if len(shape) == 2 and buffer.size and shape[1] > 1 and buffer.dtype.kind == "f":
+        return CudaArray(device, buffer, (shape[0], shape[1]))
+    return device.download(buffer).reshape(shape)

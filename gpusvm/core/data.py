@@ -1,0 +1,125 @@
+"""The three forms that a data matrix takes: dense, CSR, and dense on a GPU."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from gpusvm.core.arrays import Array, Precision
+
+# A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64.
+Matrix: TypeAlias = Any
+
+_SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
+_DENSE_ENOUGH = 0.25
+
+
+class Summary(NamedTuple):
+    peak: float  # the greatest magnitude; NaN if any value is
+    variance: float
+    largest_norm: float  # squared
+
+
+class DeviceArray(ABC):
+    """A caller's dense matrix on a GPU."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    device_name: str
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def to_host(self) -> Array:
+        return self[np.arange(self.shape[0])]
+
+    @property
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Array | slice) -> Any:
+        """A slice stays on the device; rows picked by index come to the host."""
+
+
+def peak(X: Matrix) -> float:
+    if isinstance(X, DeviceArray):
+        return X.summary.peak
+    values = X.data if sparse.issparse(X) else X
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def variance(X: Matrix) -> float:
+    """Of all elements, in float64 and with no copy of X."""
+    if isinstance(X, DeviceArray):
+        return X.summary.variance
+    values, size = X.data if sparse.issparse(X) else X.ravel(), X.shape[0] * X.shape[1]
+    mean = values.sum(dtype=np.float64) / size
+    total = (size - len(values)) * mean**2
+    for start in range(0, len(values), 1 << 15):
+        deviation = np.subtract(values[start : start + (1 << 15)], mean, dtype=np.float64)
+        total += np.square(deviation, out=deviation).sum()
+    return float(total / size)
+
+
+def largest_norm(X: Matrix) -> float:
+    return X.summary.largest_norm if isinstance(X, DeviceArray) else float(squared_norms(X).max())
+
+
+def squared_norms(X: Matrix) -> Array:
+    if not sparse.issparse(X):
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
+    squares = np.append(np.square(X.data, dtype=np.float64), 0.0)
+    return np.where(np.diff(X.indptr) > 0, np.add.reduceat(squares, X.indptr[:-1]), 0.0)
+
+
+def canonical(X: Matrix) -> Matrix:
+    """X with each row's entries sorted and distinct. The caller's arrays are left alone."""
+    if sparse.issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def as_dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def dense_if_cheap(X: Matrix, budget: int | None) -> Matrix:
+    """A sparse matrix as an array, if it is small or mostly full, and fits the budget."""
+    if not sparse.issparse(X):
+        return X
+    size = X.shape[0] * X.shape[1]
+    fits = budget is None or size * X.dtype.itemsize <= budget
+    return X.toarray() if fits and (size <= _SMALL or X.nnz >= _DENSE_ENOUGH * size) else X
+
+
+def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:
+    """A CSR matrix as the tile loops read it: values, features, row starts and squared norms."""
+    with np.errstate(over="ignore"):  # infinite norms rule float32 out
+        values, norms = X.data.astype(precision), squared_norms(X).astype(precision)
+    return values, X.indices.astype(np.int32), X.indptr.astype(np.int64), norms
+
+
+class Vocabulary:
+    """Renumbers the columns of a very wide sparse matrix, so that memory follows its entries."""
+
+    def __init__(self, X: Matrix) -> None:
+        wide = sparse.issparse(X) and X.shape[1] > X.nnz
+        self.columns = np.unique(X.indices) if wide else None
+
+    def narrow(self, X: Matrix) -> Matrix:
+        """Other columns become one spare column, so they still count in a row's norm."""
+        if self.columns is None:
+            return X
+        spare = len(self.columns)
+        places = np.searchsorted(self.columns, X.indices)
+        places[np.append(self.columns, -1)[places] != X.indices] = spare
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+        known = places < spare
+        rest = np.sqrt(np.bincount(rows[~known], np.square(X.data[~known], dtype=np.float64)))
+        has_rest = np.flatnonzero(rest)
+        at = np.r_[rows[known], has_rest], np.r_[places[known], np.full(len(has_rest), spare)]
+        return sparse.csr_array((np.r_[X.data[known], rest[has_rest]], at), (X.shape[0], spare + 1))

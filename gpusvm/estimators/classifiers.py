@@ -1,0 +1,222 @@
+"""Support vector classification."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Hidden, StrOptions
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from gpusvm.core.arrays import Array
+from gpusvm.estimators.base import (
+    FRACTION,
+    POSITIVE_OR_INFINITE,
+    Constraints,
+    KernelChoice,
+    KernelMachine,
+)
+from gpusvm.estimators.inputs import fitting, read_weights, store_parameters
+from gpusvm.training.multiclass import most_voted, one_vs_rest_scores, pairwise_terms
+from gpusvm.training.pairs import Penalty, fit_pairs
+from gpusvm.training.probability import class_probabilities
+
+_ONE_WEIGHTED_CLASS = "Invalid input - all samples with positive weights belong to the same class."
+
+
+class KernelClassifier(ClassifierMixin, KernelMachine):
+    _parameter_constraints: Constraints = {
+        **KernelMachine._parameter_constraints,
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],  # scikit-learn's default
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    probability: bool
+    class_weight: dict[Any, float] | str | None
+    decision_function_shape: str
+    break_ties: bool
+    random_state: int | np.random.RandomState | None
+
+    def _penalty(self, class_totals: Array) -> Penalty:
+        """Given the weight of each class that has any; raises if they admit no model."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
+        with fitting(self):
+            rows, targets = self._read_training_set(X, y)
+            check_classification_targets(targets)
+            self.classes_, labels = np.unique(targets, return_inverse=True)
+            if (n_classes := len(self.classes_)) < 2:
+                raise ValueError(
+                    f"The number of classes has to be greater than one; got {n_classes} class"
+                )
+            self.class_weight_ = np.ones(n_classes)
+            if self.class_weight is not None:
+                self.class_weight_ = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=targets
+                )
+            if not np.isfinite(self.class_weight_).all():
+                raise ValueError("class_weight contains NaN or infinity.")
+            weights = (
+                read_weights(sample_weight, rows.shape) * np.maximum(self.class_weight_, 0)[labels]
+            )
+            totals = np.bincount(labels, weights)
+            penalty = self._penalty(totals[totals > 0])
+            random = check_random_state(self.random_state) if self._wants_probabilities() else None
+            fit = self._train(
+                rows,
+                lambda solver: fit_pairs(solver, penalty, labels, weights, n_classes, random),
+                sign=self._sign(),
+            )
+            self.n_iter_ = np.minimum(fit.steps, np.iinfo(np.int32).max).astype(np.int32)
+            self.probA_, self.probB_ = fit.sigmoids
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """(samples,) for two classes, positive for the second; else (samples, classes or pairs)."""
+        check_is_fitted(self)
+        n_classes = len(self.classes_)
+        if n_classes == 2:
+            return self._reduce_decisions(X, np.ravel)
+        if self.decision_function_shape == "ovo":
+            return self._reduce_decisions(X, np.asarray)
+        return self._reduce_decisions(X, lambda values: one_vs_rest_scores(values, n_classes))
+
+    def predict(self, X: Any) -> Array:
+        """The class of each sample, (samples,), by the vote of the class pairs."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        winners = self._reduce_decisions(X, self._winners)
+        return self.classes_[winners]
+
+    def _wants_probabilities(self) -> bool:
+        return bool(self.probability) and str(self.probability) != "deprecated"
+
+    def _offers_probabilities(self) -> bool:
+        if not self._wants_probabilities():
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    @available_if(_offers_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """(samples, classes), in the order of ``classes_``."""
+        check_is_fitted(self)
+        if not self.probA_.size:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        A, n_classes = self._sign() * self.probA_, len(self.classes_)
+        return self._reduce_decisions(
+            X, lambda values: class_probabilities(values, A, self.probB_, n_classes)
+        )
+
+    @available_if(_offers_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``."""
+        return np.log(self.predict_proba(X))
+
+    def _sign(self) -> float:
+        """A pair's value favours its first class, but scikit-learn turns a lone pair round."""
+        return -1.0 if len(self.classes_) == 2 else 1.0
+
+    def _winners(self, values: Array) -> Array:
+        n_classes = len(self.classes_)
+        if n_classes == 2:
+            return (values[:, 0] >= 0).astype(np.intp)
+        if self.break_ties:
+            return one_vs_rest_scores(values, n_classes).argmax(axis=1)
+        return most_voted(values, n_classes)
+
+    def _terms(self, dual_coef: Array) -> tuple[Array, Array, Array]:
+        return pairwise_terms(dual_coef, self.n_support_)
+
+
+class SVC(KernelClassifier):
+    """C-support vector classification, with the parameters of ``sklearn.svm.SVC``.
+
+    It adds ``device`` ("auto", "cpu", "cuda" or "cuda:N"), ``kernel="tanimoto"`` and
+    ``cache_size="auto"``, and the fitted ``device_``, ``kkt_gap_`` and ``dual_objective_``.
+    """
+
+    _parameter_constraints: Constraints = {
+        **KernelClassifier._parameter_constraints,
+        "C": POSITIVE_OR_INFINITE,
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: str | float = "auto",
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        probability: bool = False,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _penalty(self, class_totals: Array) -> Penalty:
+        if len(class_totals) < 2:
+            raise ValueError(_ONE_WEIGHTED_CLASS)
+        return Penalty(C=float(self.C))
+
+
+class NuSVC(KernelClassifier):
+    """ν-support vector classification: ``sklearn.svm.NuSVC``, with the additions of ``SVC``."""
+
+    _parameter_constraints: Constraints = {
+        **KernelClassifier._parameter_constraints,
+        "nu": FRACTION,
+    }
+    _STALL = "At this nu the classes leave almost no margin: raise nu, or scale the data."
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: str | float = "auto",
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        probability: bool = False,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _penalty(self, class_totals: Array) -> Penalty:
+        if len(class_totals) < 2:
+            raise ValueError(f"specified nu is infeasible. {_ONE_WEIGHTED_CLASS}")
+        largest = 2 * class_totals.min() / (class_totals.min() + class_totals.max())
+        if self.nu > largest * (1 + 1e-12):
+            raise ValueError(
+                f"specified nu is infeasible: the sizes and weights of the classes allow at most nu={largest:.13g}"
+            )
+        return Penalty(nu=float(self.nu))

@@ -1,0 +1,98 @@
+"""Checking what callers pass in, with scikit-learn's errors, and choosing where it is handled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils._param_validation import InvalidParameterError
+from sklearn.utils.validation import check_consistent_length, validate_data
+
+from gpusvm.backends.choice import from_gpu, is_device_name
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Matrix, canonical
+
+_FORM: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "accept_sparse": "csr"}
+
+
+def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
+    """A constructor's whole job in scikit-learn; ``arguments`` is its ``locals()``."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
+
+
+@contextmanager
+def fitting(estimator: Any) -> Iterator[None]:
+    """Checks the parameters. If the fit then fails, the estimator is left as it was."""
+    estimator._validate_params()
+    if not is_device_name(estimator.device):
+        raise InvalidParameterError(
+            f"The 'device' parameter of {type(estimator).__name__} must be 'auto', 'cpu', 'cuda' "
+            f"or 'cuda:N'. Got {estimator.device!r} instead."
+        )
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
+
+
+def on_host(array: Any) -> Any:
+    found = from_gpu(array)
+    if found is None:
+        return array
+    return found.to_host() if isinstance(found, DeviceArray) else found
+
+
+def _in_place(estimator: Any, X: Any) -> Any:
+    """X as a DeviceArray if it can be used where it lies. Bad values get the host's errors."""
+    found = from_gpu(X)
+    if not isinstance(found, DeviceArray):
+        return X if found is None else found
+    return (
+        found if estimator.device != "cpu" and np.isfinite(found.summary.peak) else found.to_host()
+    )
+
+
+def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:
+    X = _in_place(estimator, X)
+    if isinstance(X, DeviceArray):
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return canonical(validate_data(estimator, X, reset=reset, **_FORM, **options))
+
+
+def read_rows_and_targets(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array]:
+    X, y = _in_place(estimator, X), on_host(y)
+    if isinstance(X, DeviceArray):
+        y = read_targets(estimator, X, y)
+        return read_rows(estimator, X, reset=True), y
+    X, y = validate_data(estimator, X, y, **_FORM)
+    return canonical(X), y
+
+
+def read_targets(estimator: Any, X: Any, y: Any) -> Array:
+    y = validate_data(estimator, y=on_host(y))
+    check_consistent_length(X, y)
+    return y
+
+
+def read_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+    """One weight a row. Negative weights count as zero, as in scikit-learn."""
+    if sample_weight is None:
+        return np.ones(shape[0])
+    weights = np.asarray(on_host(sample_weight), dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(shape[0], weights)
+    if weights.shape != shape[:1]:
+        raise ValueError(
+            f"sample_weight and X have incompatible shapes: {weights.shape!r} vs {shape!r}"
+        )
+    if not np.isfinite(weights).all():
+        raise ValueError("Input sample_weight contains NaN or infinity.")
+    if not (weights > 0).any():
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
+    return np.maximum(weights, 0.0)

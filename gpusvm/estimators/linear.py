@@ -1,0 +1,187 @@
+"""Linear models with LIBLINEAR's objectives. They extend scikit-learn's, and replace the solver."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm._base import _get_liblinear_solver_type
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from gpusvm.backends.choice import backend_for
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Matrix, as_dense
+from gpusvm.core.expansion import linear_expansion
+from gpusvm.core.loss import Loss
+from gpusvm.estimators.inputs import (
+    fitting,
+    on_host,
+    read_rows,
+    read_rows_and_targets,
+    read_weights,
+    store_parameters,
+)
+from gpusvm.estimators.saving import Versioned
+from gpusvm.training.linear import Problem, fit_linear
+
+_PASSES = 200  # that a problem takes, roughly; for choosing the device
+
+
+class LinearMachine(Versioned):
+    coef_: Matrix
+    intercept_: Array | float
+
+    def _train(self, X: Matrix, problem: Problem, n_problems: int, loss: Loss) -> None:
+        if self.dual != "auto":  # one solver serves both forms, but the same pairs are refused
+            _get_liblinear_solver_type("ovr", "l2", self.loss, self.dual)
+        bias = float(self.intercept_scaling) if self.fit_intercept else 0.0
+        backend = backend_for(X, self.device, _PASSES * n_problems)
+        fit = fit_linear(backend, X, bias, problem, n_problems, loss, self.tol, self.max_iter)
+        if not np.isfinite(fit.relative_gap):
+            raise ValueError("The objective overflows float64. Scale the data, or lower C.")
+        if self.verbose:
+            print(f"{fit.steps} Newton steps, relative duality gap {fit.relative_gap:.2e}")
+        if fit.steps >= self.max_iter:
+            message = "Liblinear failed to converge, increase the number of iterations."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif fit.relative_gap > max(self.tol, 1e-9):
+            message = (
+                f"Solver stopped at a relative duality gap of {fit.relative_gap:.3g}, where "
+                "float64 rounding allows no progress. Scale the data, or lower C."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self.coef_, self.intercept_ = fit.w[:-1].T, fit.w[-1] * bias if self.fit_intercept else 0.0
+        self.n_iter_, self.device_ = fit.steps, backend.name
+
+    def _scores(self, X: Any) -> Array:
+        """(samples,) or (samples, classes)."""
+        check_is_fitted(self)
+        rows = read_rows(self, X, ensure_all_finite=False)
+        weights = self.coef_.reshape(-1, rows.shape[1])
+        if isinstance(rows, DeviceArray):
+            model = linear_expansion(as_dense(weights))
+            scores = backend_for(rows, self.device, 1).evaluator(model, np.float64)(rows)
+        else:
+            with np.errstate(invalid="ignore"):
+                scores = as_dense(rows @ weights.T)
+            # A bad value shows in the scores, which saves a pass over X.
+            if sparse.issparse(weights) or not np.isfinite(scores.sum()):
+                assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
+        scores += self.intercept_
+        return scores.ravel() if scores.shape[1] == 1 else scores
+
+
+class LinearSVC(LinearMachine, svm.LinearSVC):
+    """``sklearn.svm.LinearSVC``, plus ``device`` and the fitted ``device_``.
+
+    The l1 penalty and Crammer–Singer are scikit-learn's own, and run on the CPU.
+    """
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        max_iter: int = 1000,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit each class against the rest. A sample's weight multiplies its C."""
+        with fitting(self):
+            if self.penalty == "l1" or self.multi_class == "crammer_singer":
+                self.device_ = "cpu"
+                return super().fit(on_host(X), on_host(y), on_host(sample_weight))
+            rows, targets = read_rows_and_targets(self, X, y)
+            check_classification_targets(targets)
+            self.classes_, labels = np.unique(targets, return_inverse=True)
+            if (n_classes := len(self.classes_)) < 2:
+                raise ValueError(
+                    "This solver needs samples of at least 2 classes in the data, but the data "
+                    f"contains only one class: {self.classes_[0]!r}"
+                )
+            weights = read_weights(sample_weight, rows.shape)
+            plain = weighted = self.C * weights
+            if self.class_weight is not None:
+                options = {"classes": self.classes_, "y": targets, "sample_weight": weights}
+                weighted = np.maximum(
+                    plain * compute_class_weight(self.class_weight, **options)[labels], 0
+                )
+
+            def problem(k: int) -> tuple[Array, Array]:
+                # Among several classes LIBLINEAR weights only the one that is singled out.
+                own = labels == (1 if n_classes == 2 else k)
+                return 2.0 * own - 1, np.where(own | (n_classes == 2), weighted, plain)
+
+            loss = Loss(kinked=self.loss == "hinge", one_sided=True)
+            self._train(rows, problem, 1 if n_classes == 2 else n_classes, loss)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """(samples,) for two classes, positive for the second; else (samples, classes)."""
+        return self._scores(X)
+
+    def predict(self, X: Any) -> Array:
+        """The class of each sample, (samples,)."""
+        scores = self._scores(X)
+        return self.classes_[
+            (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+
+
+class LinearSVR(LinearMachine, svm.LinearSVR):
+    """``sklearn.svm.LinearSVR``, plus ``device`` and the fitted ``device_``."""
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        max_iter: int = 1000,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
+        with fitting(self):
+            if not 0 <= self.epsilon < np.inf:
+                raise ValueError(f"epsilon must be finite and not negative. Got {self.epsilon!r}.")
+            rows, targets = read_rows_and_targets(self, X, y)
+            targets = check_array(
+                targets, dtype=np.float64, ensure_2d=False, copy=True, input_name="y"
+            )
+            costs = self.C * read_weights(sample_weight, rows.shape)
+            loss = Loss(self.loss == "epsilon_insensitive", False, float(self.epsilon))
+            if loss.kinked:  # the first smoothing is on the scale of the targets
+                loss = loss._replace(width=float(np.abs(targets).mean()) or 1.0)
+            self._train(rows, lambda _: (targets, costs), 1, loss)
+            self.coef_ = self.coef_.ravel()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The predicted targets, (samples,)."""
+        return self._scores(X)

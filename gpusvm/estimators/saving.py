@@ -1,0 +1,19 @@
+"""The version of pickled models. Their state holds only parameters, arrays and plain values."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT_VERSION = 1
+
+
+class Versioned(BaseEstimator):
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("_format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(f"This model has format {version}, from a later gpusvm. Upgrade it.")
+        super().__setstate__(state)

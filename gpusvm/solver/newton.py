@@ -1,0 +1,109 @@
+"""The linear models' solver: Newton's method on w, for the losses of core/loss.py.
+
+With few features each step solves with the Hessian itself, and otherwise by conjugate gradients.
+The duality gap bounds the distance from the optimum, and decides when to stop.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from gpusvm.backends.protocol import Residuals
+from gpusvm.core.arrays import Array
+from gpusvm.core.loss import Loss
+
+_NARROWING = 0.2  # of the smoothing, each time that the anchor moves
+_LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
+_FORCING = 0.1  # conjugate gradients cut the gradient to this share
+_MOST_GRADIENT_STEPS = 500
+_ROUNDING = 1e-13  # of an objective
+# Steps that improve neither the objective nor the gap, before float64 is blamed; by Loss.kinked.
+_PATIENCE = {False: 8, True: 50}
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    w: Array
+    steps: int  # iterations, with the one that finds nothing left to do
+    relative_gap: float  # the duality gap, as a share of the objective
+
+
+def minimise(rows: Residuals, width: int, loss: Loss, tol: float, max_steps: int) -> LinearFit:
+    """Stop at a relative gap of tol², or tol / 1000 if kinked: past where LIBLINEAR's tol gets."""
+    goal, least_width = tol / 1000 if loss.kinked else tol**2, loss.width * _LEAST_WIDTH
+    w = best_w = np.zeros(width)
+    best_objective = least_gap = np.inf
+    step, idle = 0.0, 0
+    for steps in range(max_steps + 1):
+        pull, total_loss, rows_gap = rows.advance(step, loss)
+        gradient = w - pull
+        objective, inner_gap = _dot(w, w) / 2 + total_loss, _dot(gradient, gradient) / 2
+        gap = inner_gap + max(rows_gap, 0.0)
+        gained = objective < best_objective * (1 - _ROUNDING) or gap < least_gap / 2
+        idle, least_gap = 0 if gained else idle + 1, min(least_gap, gap)
+        if objective <= best_objective * (1 + _ROUNDING):  # smoothed steps can raise the true one
+            best_w, best_objective = w, objective
+        if not gap > goal * objective or idle > _PATIENCE[loss.kinked] or steps == max_steps:
+            break
+        if inner_gap < rows_gap / 2:  # the smoothing is now what stands in the way
+            rows.anchor()
+            loss = loss._replace(width=max(loss.width * _NARROWING, least_width))
+            gradient = w - rows.advance(0.0, loss)[0]
+        direction = _newton_direction(rows, loss, gradient, goal * objective)
+        rows.aim(direction)
+        step = _line_search(rows, loss, w, direction, _dot(gradient, direction))
+        w = w + step * direction
+    relative_gap = least_gap / best_objective if best_objective != 0 else 0.0
+    return LinearFit(best_w, min(steps + 1, max_steps), relative_gap)
+
+
+def _dot(a: Array, b: Array) -> float:
+    return float(np.einsum("i,i", a, b))  # BLAS would start threads of its own for long vectors
+
+
+def _newton_direction(rows: Residuals, loss: Loss, gradient: Array, enough: float) -> Array:
+    """Solves (I + curvature / width) · direction = -gradient."""
+    if rows.forms_matrix:
+        matrix = rows.curvature_matrix() / loss.width
+        diagonal = matrix.diagonal().copy()
+        for guard in (1e-14, 1e-10, 1e-6):  # rounding can hide the identity, and positivity with it
+            np.fill_diagonal(matrix, np.abs(diagonal) * (1 + guard) + 1)
+            _, direction, failed = dposv(matrix, -gradient)
+            if not failed:
+                return direction
+    direction, residual = np.zeros(len(gradient)), -gradient
+    search, size = residual.copy(), _dot(residual, residual)
+    stop = max(_FORCING**2 * size, enough / 2)
+    for _ in range(_MOST_GRADIENT_STEPS):
+        bent = rows.curvature_times(search)
+        bent *= 1 / loss.width
+        bent += search
+        length = size / (_dot(search, bent) or 1.0)
+        bent *= length
+        residual -= bent
+        direction += np.multiply(search, length, out=bent)
+        before, size = size, _dot(residual, residual)
+        if not size > stop:
+            break
+        search *= size / before
+        search += residual
+    return direction
+
+
+def _line_search(
+    rows: Residuals, loss: Loss, w: Array, direction: Array, first_slope: float
+) -> float:
+    """The slope is piecewise linear and rising: find its zero by Newton steps within a bracket."""
+    along, length = _dot(w, direction), _dot(direction, direction)
+    step, low, high = 1.0, 0.0, np.inf
+    for _ in range(60):
+        first, second = rows.slope(step, loss)
+        slope = along + step * length + first
+        if not abs(slope) > 0.01 * abs(first_slope) or length == 0:
+            return step
+        low, high = (step, high) if slope < 0 else (low, step)
+        step -= slope / (length + second)
+        if not low < step < high:
+            step = (low + high) / 2 if high < np.inf else 2 * low
+    return low

@@ -1,0 +1,44 @@
+"""Training linear models: several problems over one data set."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpusvm.backends.protocol import Backend
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix, Vocabulary, dense_if_cheap
+from gpusvm.core.loss import Loss
+from gpusvm.solver.newton import LinearFit, minimise
+
+Problem = Callable[[int], tuple[Array, Array]]  # from its number to the rows' targets and costs
+
+
+def fit_linear(
+    backend: Backend,
+    X: Matrix,
+    bias: float,
+    problem: Problem,
+    n_problems: int,
+    loss: Loss,
+    tol: float,
+    max_steps: int,
+) -> LinearFit:
+    """w is (features + 1, problems), ending in the bias's weight. Steps and gap are the worst."""
+    w = np.zeros((X.shape[1] + 1, n_problems))
+    steps, gaps = np.zeros((2, n_problems))
+    rows = dense_if_cheap(X, None)
+    vocabulary = Vocabulary(rows)
+    rows = vocabulary.narrow(rows)
+    design = backend.linear_design(rows, bias)
+
+    def solve(k: int) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
+            fit = minimise(design.residuals(*problem(k)), rows.shape[1] + 1, loss, tol, max_steps)
+        if vocabulary.columns is None:
+            w[:, k] = fit.w
+        else:
+            w[vocabulary.columns, k], w[-1, k] = fit.w[:-2], fit.w[-1]
+        steps[k], gaps[k] = fit.steps, fit.relative_gap
+
+    design.run_each(solve, n_problems)
+    return LinearFit(w, int(steps.max()), float(gaps.max()))

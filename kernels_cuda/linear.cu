@@ -1,0 +1,52 @@
+// The linear kernel needs no kernel values: a job's columns are summed into a weight vector, and
+// its targets are projected on that. The linear models make their passes with the same two kernels.
+//
+// Every row has one more feature, which holds `bias`.   w (jobs, n_features + 1)
+// Layouts: DENSE SPARSE
+#include "layout.cuh"
+#include "reduce.cuh"
+
+// w[job] = sum of delta * row over the job's columns. Grid: (any if DENSE, else 1; jobs).
+extern "C" __global__ void __launch_bounds__(256)
+sum_rows(const Job* jobs, const int* changed, const real* delta, const source* values,
+         const int* features, const long long* starts, int n_features, double bias, double* w) {
+  const Job job = jobs[blockIdx.y];
+  double* own = w + blockIdx.y * (n_features + 1LL);
+  for (int k = blockIdx.x * blockDim.x + threadIdx.x; k <= n_features; k += gridDim.x * blockDim.x) {
+    double sum = 0;
+    if (LAYOUT == DENSE || k == n_features)
+      for (int c = job.columns; c < job.columns + job.n_columns; c++) {
+        if (delta[c] == 0) continue;
+        const double value = k < n_features ? values[(long long)changed[c] * n_features + k] : bias;
+        sum = fma(double(delta[c]), value, sum);
+      }
+    own[k] = sum;
+  }
+  // One row at a time, in place of atomics, whose order would change the rounding.
+  for (int c = job.columns; LAYOUT == SPARSE && c < job.columns + job.n_columns; c++) {
+    if (delta[c] == 0) continue;
+    __syncthreads();  // the last row has been added
+    for (long long at = starts[changed[c]] + threadIdx.x; at < starts[changed[c] + 1]; at += blockDim.x)
+      own[features[at]] += double(delta[c]) * values[at];
+  }
+}
+
+// f = (f if `adds`) + row * w[job] for each target. A warp takes a target.
+// Grid: (ceil(most targets / warps), jobs)
+extern "C" __global__ void __launch_bounds__(256)
+project(const Job* jobs, const int* order, const int* rows, const source* values,
+        const int* features, const long long* starts, int n_features, double bias, const double* w,
+        bool adds, double* f) {
+  const Job job = jobs[blockIdx.y];
+  const int target = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
+  if (target >= job.n_targets) return;
+  const double* own = w + blockIdx.y * (n_features + 1LL);
+  const int v = order[job.targets + target];
+  const long long start = LAYOUT == DENSE ? (long long)rows[v] * n_features : starts[rows[v]];
+  const int length = LAYOUT == DENSE ? n_features : int(starts[rows[v] + 1] - start);
+  double sum = 0;
+  for (int k = lane; k < length; k += 32)
+    sum = fma(double(values[start + k]), own[LAYOUT == DENSE ? k : features[start + k]], sum);
+  sum = warp_sum(sum) + bias * own[n_features];
+  if (lane == 0) f[v] = adds ? f[v] + sum : sum;
+}
