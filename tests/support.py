@@ -49,7 +49,9 @@ def exact_state(batch, beta, X, kernel):
     for span in map(batch.span, range(len(batch))):
         points = X[batch.rows[span]]
         f[span] += reference.gram(kernel, points, points) @ beta[span]
-    return State(batch, beta, f, np.zeros(len(batch), np.int64), np.zeros(len(f)))
+    return State(
+        batch, beta, f, np.zeros(len(batch), np.int64), np.zeros(len(f)), np.zeros(len(batch))
+    )
 
 
 def assert_exact(model, X, y, sample_weight=None):

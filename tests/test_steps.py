@@ -57,7 +57,7 @@ class Probe:
     def block(self):
         size = len(self.members())
         side = round_up(size, self.space._values.lanes) if self.on_cpu else self.q
-        flat = self.space.block if self.on_cpu else self.read("blocks")
+        flat = self.space._scratch.block if self.on_cpu else self.read("blocks")
         return flat[: side * side].reshape(side, side)[:size, :size]
 
     def run(self, *steps):

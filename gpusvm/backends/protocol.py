@@ -135,6 +135,12 @@ class Residuals(Protocol):
 
     forms_matrix: bool  # whether curvature_matrix is on offer, and cheaper than many products
 
+    def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
+        """Move to a better w than zero if there is a cheap way, and anchor there.
+
+        Returns w, the passes spent, and whether LIBLINEAR's stopping test holds for ``tol``.
+        """
+
     def aim(self, direction: Array) -> None:
         """Set the line along which ``slope`` looks and ``advance`` moves."""
 

@@ -71,8 +71,9 @@ def largest_norm(X: Matrix) -> float:
 def squared_norms(X: Matrix) -> Array:
     if not sparse.issparse(X):
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
-    squares = np.append(np.square(X.data, dtype=np.float64), 0.0)
-    return np.where(np.diff(X.indptr) > 0, np.add.reduceat(squares, X.indptr[:-1]), 0.0)
+    norms, filled = np.zeros(X.shape[0]), np.flatnonzero(np.diff(X.indptr))
+    norms[filled] = np.add.reduceat(np.square(X.data[: X.nnz], dtype=np.float64), X.indptr[filled])
+    return norms
 
 
 def canonical(X: Matrix) -> Matrix:
@@ -99,8 +100,8 @@ def dense_if_cheap(X: Matrix, budget: int | None) -> Matrix:
 def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:
     """A CSR matrix as the tile loops read it: values, features, row starts and squared norms."""
     with np.errstate(over="ignore"):  # infinite norms rule float32 out
-        values, norms = X.data.astype(precision), squared_norms(X).astype(precision)
-    return values, X.indices.astype(np.int32), X.indptr.astype(np.int64), norms
+        values, norms = np.require(X.data, precision, "CW"), squared_norms(X).astype(precision)
+    return values, np.require(X.indices, np.int32, "CW"), X.indptr.astype(np.int64), norms
 
 
 class Vocabulary:

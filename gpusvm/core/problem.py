@@ -47,6 +47,7 @@ class State:
     f: Array  # (variables,) float64
     steps: Array  # (problems,) int64: pair steps taken so far
     unapplied: Array  # (variables,) the part of β that f lacks, until a backend opens the problem
+    errors: Array  # (problems,) the worst error that a float64 check has found in f
 
     def extremes(self) -> tuple[Array, Array]:
         """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""

@@ -1,13 +1,14 @@
 """The linear models' solver: Newton's method on w, for the losses of core/loss.py.
 
-With few features each step solves with the Hessian itself, and otherwise by conjugate gradients.
+With few features each step solves with the Hessian itself, and otherwise by conjugate gradients,
+after any head start that the backend has for that case.
 The duality gap bounds the distance from the optimum, and decides when to stop.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from gpusvm.backends.protocol import Residuals
 from gpusvm.core.arrays import Array
@@ -15,6 +16,7 @@ from gpusvm.core.loss import Loss
 
 _NARROWING = 0.2  # of the smoothing, each time that the anchor moves
 _LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
+_HEAD_START_PASSES = {False: 60, True: 300}  # by Loss.kinked, since kinks slow Newton down too
 _FORCING = 0.1  # conjugate gradients cut the gradient to this share
 _MOST_GRADIENT_STEPS = 500
 _ROUNDING = 1e-13  # of an objective
@@ -29,13 +31,16 @@ class LinearFit:
     relative_gap: float  # the duality gap, as a share of the objective
 
 
-def minimise(rows: Residuals, width: int, loss: Loss, tol: float, max_steps: int) -> LinearFit:
-    """Stop at a relative gap of tol², or tol / 1000 if kinked: past where LIBLINEAR's tol gets."""
-    goal, least_width = tol / 1000 if loss.kinked else tol**2, loss.width * _LEAST_WIDTH
-    w = best_w = np.zeros(width)
+def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearFit:
+    """Stop at a relative gap of (tol / 10)², or tol / 1000 if kinked: past where LIBLINEAR gets."""
+    goal, least_width = tol / 1000 if loss.kinked else tol**2 / 100, loss.width * _LEAST_WIDTH
+    w, passes, settled = rows.head_start(
+        loss, tol / 2, min(max_steps, _HEAD_START_PASSES[loss.kinked])
+    )
+    best_w = w
     best_objective = least_gap = np.inf
     step, idle = 0.0, 0
-    for steps in range(max_steps + 1):
+    for steps in range(passes, max_steps + 1):
         pull, total_loss, rows_gap = rows.advance(step, loss)
         gradient = w - pull
         objective, inner_gap = _dot(w, w) / 2 + total_loss, _dot(gradient, gradient) / 2
@@ -44,7 +49,12 @@ def minimise(rows: Residuals, width: int, loss: Loss, tol: float, max_steps: int
         idle, least_gap = 0 if gained else idle + 1, min(least_gap, gap)
         if objective <= best_objective * (1 + _ROUNDING):  # smoothed steps can raise the true one
             best_w, best_objective = w, objective
-        if not gap > goal * objective or idle > _PATIENCE[loss.kinked] or steps == max_steps:
+        if (
+            settled
+            or not gap > goal * objective
+            or idle > _PATIENCE[loss.kinked]
+            or steps == max_steps
+        ):
             break
         if inner_gap < rows_gap / 2:  # the smoothing is now what stands in the way
             rows.anchor()
@@ -66,11 +76,11 @@ def _newton_direction(rows: Residuals, loss: Loss, gradient: Array, enough: floa
     """Solves (I + curvature / width) · direction = -gradient."""
     if rows.forms_matrix:
         matrix = rows.curvature_matrix() / loss.width
-        diagonal = matrix.diagonal().copy()
-        for guard in (1e-14, 1e-10, 1e-6):  # rounding can hide the identity, and positivity with it
-            np.fill_diagonal(matrix, np.abs(diagonal) * (1 + guard) + 1)
-            _, direction, failed = dposv(matrix, -gradient)
-            if not failed:
+        # The guard keeps the matrix positive where rounding would hide the identity.
+        np.fill_diagonal(matrix, np.abs(matrix.diagonal()) * (1 + 1e-14) + 1)
+        with suppress(np.linalg.LinAlgError):
+            direction = np.linalg.solve(matrix, -gradient)
+            if _dot(direction, gradient) <= 0:
                 return direction
     direction, residual = np.zeros(len(gradient)), -gradient
     search, size = residual.copy(), _dot(residual, residual)

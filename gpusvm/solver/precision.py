@@ -50,7 +50,7 @@ class ErrorCheck:
 
     def __init__(self, matrix: KernelMatrix, state: State, norms: Array | None) -> None:
         self._matrix, self._state, self._norms = matrix, state, norms
-        self.errors = np.zeros(len(state.batch))  # never lowered: most of f keeps its error
+        self._errors = state.errors  # never lowered: most of f keeps its error
 
     def correct(self, problems: Array) -> None:
         self._recompute(problems, [self._probes(problem) for problem in problems])
@@ -60,13 +60,13 @@ class ErrorCheck:
             doubtful = [self._doubtful(p, low[p], high[p], unchecked) for p in problems]
             for chosen in doubtful:
                 unchecked[chosen] = False
-            assumed = self.errors[problems]
+            assumed = self._errors[problems]
             self._recompute(problems, doubtful)
-            problems = problems[self.errors[problems] > ERROR_SAFETY / 2 * assumed]
+            problems = problems[self._errors[problems] > ERROR_SAFETY / 2 * assumed]
 
     def _recompute(self, problems: Array, variables: list[Array]) -> None:
         changes = recompute(self._matrix, self._state, problems, variables)
-        self.errors[problems] = np.fmax(self.errors[problems], changes)
+        self._errors[problems] = np.fmax(self._errors[problems], changes)
 
     def _probes(self, problem: int) -> Array:
         """Some of all variables, some support vectors, and those most prone to error."""
@@ -83,7 +83,7 @@ class ErrorCheck:
         state, batch = self._state, self._state.batch
         span = batch.span(problem)
         beta, f, group = state.beta[span], state.f[span], batch.group[span]
-        margin = 2 * ERROR_SAFETY * self.errors[problem]
+        margin = 2 * ERROR_SAFETY * self._errors[problem]
         may_be_low = (beta < batch.upper[span]) & (f <= (low + margin)[group])
         may_be_high = (beta > batch.lower[span]) & (f >= (high - margin)[group])
         return span.start + np.flatnonzero((may_be_low | may_be_high) & unchecked[span])

@@ -34,6 +34,7 @@ class Settings:
     max_steps: int | None = None  # for each problem
     shrinking: bool = True
     verbose: bool = False
+    checked: bool = True  # False where float32's error is already known to be far below tol
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Solver:
         """
         beta, f = known or (0.0, -batch.target)
         steps = np.zeros(len(batch), np.int64)
-        state = State(batch, batch.start.copy(), f.copy(), steps, batch.start - beta)
+        state = State(
+            batch, batch.start.copy(), f.copy(), steps, batch.start - beta, np.zeros(len(batch))
+        )
         return state, _Passes(self, state, scale).run()
 
 
@@ -102,7 +105,7 @@ class _Passes:
             best_objectives = np.where(
                 self._in_float32, np.inf, np.minimum(best_objectives, objectives)
             )
-            self._in_float32 &= reached & (self._check.errors < tolerances)
+            self._in_float32 &= reached & (state.errors < tolerances)
         if self._bar:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps
@@ -134,4 +137,5 @@ class _Passes:
         for precision, chosen in passes:
             if len(problems := np.flatnonzero(pending & chosen)):
                 matrix.in_waves(state, problems, precision, drive)
-        self._check.correct(np.flatnonzero(pending))
+        if self._settings.checked:
+            self._check.correct(np.flatnonzero(pending))

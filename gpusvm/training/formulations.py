@@ -65,21 +65,27 @@ def with_sums(batch: Batch, beta: Array, sums: Array) -> Array:
     Each variable in turn moves as far as it can, so that few of them change. Where the sums allow
     it, only variables that move towards zero are used.
     """
-    beta, starts, sizes = beta.copy(), batch.offsets[:-1], batch.sizes
+    beta = beta.copy()
     for group in range(batch.n_groups):
         mine = batch.group == group
-        for lower, upper in [
-            (np.minimum(beta, 0), np.maximum(beta, 0)),
-            (batch.lower, batch.upper),
-        ]:
-            missing = np.repeat(sums[:, group] - np.add.reduceat(beta * mine, starts), sizes)
-            bound = np.where(missing > 0, upper, lower)
-            room = np.minimum(np.abs(bound - beta), np.abs(missing)) * mine
-            earlier = np.cumsum(room) - room
-            move = np.clip(np.abs(missing) - earlier + np.repeat(earlier[starts], sizes), 0, room)
-            move[move < 1e-12 * np.abs(missing)] = 0  # rounding must not make support vectors
-            whole_way = (move > 0) & (move >= np.abs(bound - beta) * (1 - 1e-12))
-            beta = np.where(whole_way, bound, beta + np.sign(missing) * move)
+        for outwards in (False, True):
+            missing = sums[:, group] - np.add.reduceat(beta * mine, batch.offsets[:-1])
+            missing[np.abs(missing) < 1e-12 * np.add.reduceat(np.abs(beta), batch.offsets[:-1])] = 0
+            if not missing.any():
+                break
+            movers = np.flatnonzero(mine if outwards else mine & (beta != 0))
+            edges = np.searchsorted(movers, batch.offsets)
+            wanted, now = np.repeat(missing, np.diff(edges)), beta[movers]
+            bound = np.where(wanted > 0, batch.upper[movers], batch.lower[movers])
+            if not outwards:
+                bound = np.where(wanted * now < 0, 0.0, now)
+            room = np.minimum(np.abs(bound - now), np.abs(wanted))
+            earlier = np.append(0, np.cumsum(room))
+            earlier = earlier[:-1] - np.repeat(earlier[edges[:-1]], np.diff(edges))
+            move = np.clip(np.abs(wanted) - earlier, 0, room)
+            move[move < 1e-12 * np.abs(wanted)] = 0  # rounding must not make support vectors
+            whole_way = (move > 0) & (move >= np.abs(bound - now) * (1 - 1e-12))
+            beta[movers] = np.where(whole_way, bound, now + np.sign(wanted) * move)
     return beta
 
 

@@ -33,7 +33,7 @@ def fit_linear(
 
     def solve(k: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
-            fit = minimise(design.residuals(*problem(k)), rows.shape[1] + 1, loss, tol, max_steps)
+            fit = minimise(design.residuals(*problem(k)), loss, tol, max_steps)
         if vocabulary.columns is None:
             w[:, k] = fit.w
         else:

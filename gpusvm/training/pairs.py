@@ -7,6 +7,7 @@ import numpy as np
 
 from gpusvm.core.arrays import Array, distinct, joined_ranges, offsets_of, pieces
 from gpusvm.core.problem import Batch, State
+from gpusvm.solver.precision import ERROR_SAFETY
 from gpusvm.solver.solve import Solver
 from gpusvm.training import formulations
 from gpusvm.training.fit import Fit
@@ -136,9 +137,9 @@ def _held_out_values(
     groups = range(batch.n_groups)
     sums = [np.add.reduceat(batch.start * (batch.group == g), batch.offsets[:-1]) for g in groups]
     start = formulations.with_sums(batch, known[0] * ~held_out, np.column_stack(sums))
-    rough = replace(
-        solver, settings=replace(solver.settings, tol=max(solver.settings.tol, _FOLD_TOL))
-    )
+    tol = max(solver.settings.tol, _FOLD_TOL)
+    checked = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol
+    rough = replace(solver, settings=replace(solver.settings, tol=tol, checked=checked))
     state, _, margins = penalty.solve(rough, replace(batch, start=start), known)
 
     thresholds = np.repeat(state.thresholds().mean(axis=1), sizes)

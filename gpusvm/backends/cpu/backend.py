@@ -113,7 +113,7 @@ class CpuMatrix:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
         values, threads, sizes = self.values(precision), thread_count(), state.batch.sizes
         budget = automatic_cache_bytes() if self._cache_bytes is None else self._cache_bytes
-        families = _families(state.batch, problems, together=values.worth_caching)
+        families = _families(state.batch, problems)
         families.sort(key=lambda family: -sizes[family[0]])
         costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
         is_large = costs * 2 * threads > costs.sum()
@@ -139,13 +139,13 @@ class CpuMatrix:
             share_each(solve_on_one_thread, len(rest), threads)
 
 
-def _families(batch: Batch, problems: Array, together: bool) -> list[list[int]]:
-    """Neighbours on the same rows, such as the folds of one problem, can share a cache."""
+def _families(batch: Batch, problems: Array) -> list[list[int]]:
+    """Neighbours on the same rows, such as the folds of one problem, can share kernel values."""
     families: list[list[int]] = []
     last_rows = np.empty(0)
     for problem in problems.tolist():
         rows = batch.rows[batch.span(problem)]
-        if not (together and np.array_equal(rows, last_rows)):
+        if not np.array_equal(rows, last_rows):
             families.append([])
         families[-1].append(problem)
         last_rows = rows

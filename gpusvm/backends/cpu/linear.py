@@ -1,12 +1,11 @@
-"""The passes over the data that the linear models' solver makes. See core/loss.py."""
+"""The linear models' passes over the data, on the CPU."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import compiled, inlined, reordered
-from gpusvm.backends.cpu.linear_products import add_row, dot_row, project, row_cost
+from gpusvm.backends.cpu import linear_loops as loops
+from gpusvm.backends.cpu.linear_products import project, row_cost
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
 from gpusvm.backends.cpu.threads import share_each, share_sums, thread_count
 from gpusvm.core.arrays import Array
@@ -18,18 +17,6 @@ _PASSES_PER_SOLVE = 300  # about what conjugate gradients need in all, to set ag
 _BLAS_WIDTH = 48  # from here on, outer products are faster through BLAS
 _BLAS_CHUNK = 1 << 21  # elements
 _WORTH_THREADS = 1e6  # multiply-adds in one pass
-
-
-class Lines(NamedTuple):
-    """One number for each row."""
-
-    targets: Array
-    costs: Array
-    z: Array  # x·w
-    direction: Array  # x·(the search direction)
-    anchors: Array
-    beta: Array  # at unit cost
-    curved: Array  # bool
 
 
 class CpuDesign:
@@ -56,7 +43,9 @@ class CpuResiduals:
             design.bias,
         )
         z, direction, anchors, beta = np.zeros((4, len(rows)))
-        self._lines = Lines(targets, costs, z, direction, anchors, beta, np.zeros(len(rows), bool))
+        self._lines = loops.Lines(
+            targets, costs, z, direction, anchors, beta, np.zeros(len(rows), bool)
+        )
         self._width = width = points.n_features + 1
         self._row_cost = row_cost(points)
         self._curved_rows: Array | None = None
@@ -66,17 +55,46 @@ class CpuResiduals:
             width <= _LARGEST_MATRIX and width**3 <= _PASSES_PER_SOLVE * pass_cost / 10 + 1e7
         )
 
+    def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
+        """Dual coordinate descent (Hsieh et al., 2008), which sets aside rows that rest at a bound.
+
+        On wide data it gains far more in a pass than conjugate gradients do.
+        """
+        w, rows = np.zeros(self._width), np.flatnonzero(self._lines.costs).astype(np.int32)
+        if self.forms_matrix:
+            return w, 0, False
+        random, settled = np.random.default_rng(0), False
+        active, visits, margin, first_total = rows[:0], 0, np.inf, None
+        while not settled and visits < max_passes * len(rows):
+            if not len(active):
+                active, margin = rows.copy(), np.inf
+            random.shuffle(active)
+            whole, visits = len(active) == len(rows), visits + len(active)
+            kept, margin, total = loops.descend(
+                self._points, self._bias, self._lines, loss, margin, active, w
+            )
+            first_total = first_total or total or 1.0
+            violation = margin if loss.one_sided else total / first_total
+            settled, active = whole and violation <= tol, active[:kept]
+            if not whole and violation <= tol / 2:
+                active = rows[:0]
+        if loss.kinked:
+            self.anchor()
+        self.aim(w)
+        self._lines.z[:] = self._lines.direction
+        return w, visits // max(len(rows), 1), settled
+
     def aim(self, direction: Array) -> None:
         along = project(self._points, self._rows, direction)
         np.add(along, self._bias * direction[-1], out=self._lines.direction)
 
     def slope(self, step: float, loss: Loss) -> tuple[float, float]:
-        return _slope(self._lines, loss, step)
+        return loops.slope(self._lines, loss, step)
 
     def advance(self, step: float, loss: Loss) -> tuple[Array, float, float]:
-        total_loss, gap = _advance(self._lines, loss, step)
+        total_loss, gap = loops.advance(self._lines, loss, step)
         self._curved_rows = None
-        pull = self._summed(_pull, np.flatnonzero(self._lines.beta))
+        pull = self._summed(loops.add_pull, np.flatnonzero(self._lines.beta))
         return pull, total_loss, gap
 
     def anchor(self) -> None:
@@ -85,7 +103,7 @@ class CpuResiduals:
     def curvature_times(self, vector: Array) -> Array:
         if self._curved_rows is None:
             self._curved_rows = np.flatnonzero(self._lines.curved)
-        return self._summed(_curvature_times, self._curved_rows, vector)
+        return self._summed(loops.add_curvature_times, self._curved_rows, vector)
 
     def curvature_matrix(self) -> Array:
         """Kept from call to call, since few rows change sides."""
@@ -111,7 +129,7 @@ class CpuResiduals:
         points, width = self._points, self._width
         if points.listed or points.n_features < _BLAS_WIDTH:
             lower = share_sums(
-                lambda a, b, out: _add_outer(points, self._bias, rows[a:b], weights[a:b], out),
+                lambda a, b, out: loops.add_outer(points, self._bias, rows[a:b], weights[a:b], out),
                 len(rows),
                 len(rows) * self._row_cost**2 / 24,
                 width * width,
@@ -125,81 +143,3 @@ class CpuResiduals:
                 scaled *= np.sqrt(sign * weights[part])[:, None]
                 total += sign * (scaled.T @ scaled)
         return total
-
-
-@inlined
-def _response(loss: Loss, target: float, z: float, anchor: float) -> tuple[float, bool]:
-    """β at unit cost, and whether the loss curves there."""
-    bound = 1.0 if loss.kinked else np.inf
-    lower = 0.0 if loss.one_sided & (target > 0) else -bound
-    upper = 0.0 if loss.one_sided & (target < 0) else bound
-    pull = target - z + loss.width * anchor
-    wanted = (pull - min(max(pull, -loss.epsilon), loss.epsilon)) * (1 / loss.width)
-    curved = (lower < wanted) & (wanted < upper) & (abs(pull) >= loss.epsilon)
-    return min(max(wanted, lower), upper), curved
-
-
-@reordered
-def _slope_sums(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
-    first = second = 0.0
-    for r in range(len(lines.z)):
-        along = lines.direction[r]
-        beta, curved = _response(
-            loss, lines.targets[r], lines.z[r] + step * along, lines.anchors[r]
-        )
-        first -= lines.costs[r] * beta * along
-        second += lines.costs[r] * along * along * curved
-    return first, second / loss.width
-
-
-@compiled
-def _slope(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
-    return _slope_sums(lines, loss, step)
-
-
-@compiled
-def _advance(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
-    total = gap = 0.0
-    for r in range(len(lines.z)):
-        target, cost, z = lines.targets[r], lines.costs[r], lines.z[r] + step * lines.direction[r]
-        beta, curved = _response(loss, target, z, lines.anchors[r])
-        lines.z[r], lines.beta[r], lines.curved[r] = z, beta, curved
-        residual = target - z
-        excess = max(residual * target if loss.one_sided else abs(residual) - loss.epsilon, 0.0)
-        total += cost * excess * (1.0 if loss.kinked else excess)
-        gap += cost * (excess - beta * residual + loss.epsilon * abs(beta))
-    return total, gap if loss.kinked else 0.0
-
-
-@compiled
-def _pull(points: Points, bias: float, lines: Lines, rows: Array, out: Array) -> None:
-    for row in rows:
-        weight = lines.costs[row] * lines.beta[row]
-        add_row(points, row, weight, out)
-        out[-1] += weight * bias
-
-
-@compiled
-def _curvature_times(
-    points: Points, bias: float, lines: Lines, rows: Array, vector: Array, out: Array
-) -> None:
-    for row in rows:
-        weight = lines.costs[row] * (dot_row(points, row, vector) + bias * vector[-1])
-        add_row(points, row, weight, out)
-        out[-1] += weight * bias
-
-
-@compiled
-def _add_outer(points: Points, bias: float, rows: Array, weights: Array, out: Array) -> None:
-    """The lower triangle of Σ weight · x xᵀ, flat."""
-    width = points.n_features + 1
-    for r in range(len(rows)):
-        start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
-        values, features = points.values[start:stop], points.features[start:stop]
-        for a in range(len(values)):
-            scale = weights[r] * values[a]
-            line = out[(features[a] if points.listed else a) * width :]
-            for b in range(a + 1):
-                line[np.uint32(features[b] if points.listed else b)] += scale * values[b]
-        add_row(points, rows[r], weights[r] * bias, out[(width - 1) * width :])
-        out[-1] += weights[r] * bias * bias

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpusvm.backends.cpu.jit import compiled, inlined, reordered
 from gpusvm.backends.cpu.points import Points
+from gpusvm.backends.cpu.simd import prefetch
 from gpusvm.backends.cpu.threads import share, share_sums
 from gpusvm.core.arrays import Array
 
@@ -12,6 +13,13 @@ _ENTRY_COST = 12  # in the multiply-adds of a tile: these loops wait for memory
 
 def row_cost(points: Points) -> float:
     return (len(points.values) / max(len(points.norms), 1) + 8) * _ENTRY_COST
+
+
+@inlined
+def prefetch_row(points: Points, row: int) -> None:
+    for entry in range(points.starts[row], points.starts[row + 1] if points.listed else 0, 8):
+        prefetch(points.values, entry)
+        prefetch(points.features, entry)
 
 
 @reordered

@@ -36,6 +36,26 @@ def store_values(
 
 
 @compiled
+def store_values_by_column(
+    tile: Tile, kernel: Kernel, points: Points, rows: Array, columns: Array, out: Array, at: Array
+) -> None:
+    """As store_values, with the columns in the panels: for few columns, and panels slow to load."""
+    lanes = lane_count(out)
+    for c in range(0, len(columns), lanes):
+        load_panel(tile, points, columns[c:])
+        for first in range(0, len(rows), STRIP):
+            some = rows[first : first + STRIP]
+            fill_strip(tile, kernel, points, some)
+            for lane in range(min(lanes, len(columns) - c)):
+                line = out[at[c + lane] + first :]
+                for r in range(len(some)):
+                    line[r] = tile.strip[r * lanes + lane]
+        for lane in range(min(lanes, len(columns) - c)):
+            for r in range(len(rows), -(-len(rows) // lanes) * lanes):
+                out[at[c + lane] + r] = 0.0
+
+
+@compiled
 def store_square(
     tile: Tile, kernel: Kernel, points: Points, rows: Array, start: int, stop: int, out: Array
 ) -> None:

@@ -26,7 +26,7 @@ def _block_sizes(values: Values, size: int) -> tuple[int, int]:
 class Scratch:
     """A block and a row cache within ``budget`` bytes, for problems of up to ``size`` variables.
 
-    Its pages serve one problem after another, and its cache too while their rows are the same.
+    Its pages serve one problem after another, and its values too while their rows are the same.
     """
 
     def __init__(self, values: Values, size: int, budget: int) -> None:
@@ -38,11 +38,18 @@ class Scratch:
         )
         memory = aligned_empty(min(self._side**2 + all_rows, allowed), values.dtype)
         self.block, self._spare = np.split(memory, [self._side**2])
+        self._block_rows: Array = np.empty(0)
         self._cache: RowCache | None = None
 
     def block_sizes(self, size: int) -> tuple[int, int]:
         q, whole = _block_sizes(self.values, size)
         return min(q, self._side), min(whole, self._side)
+
+    def fill_block(self, rows: Array) -> None:
+        if not np.array_equal(rows, self._block_rows):
+            self._block_rows = np.empty(0)
+            self.values.store_square(rows, self.block)
+            self._block_rows = rows
 
     def cache_for(self, rows: Array) -> RowCache | None:
         if not len(self._spare) or not isinstance(self.values, KernelValues):

@@ -205,6 +205,17 @@ def add_to_float64(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        at = _pointer(context, builder, array, values[0], values[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [at.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [at, _INT(0), _INT(3), _INT(1)])  # a read, to keep, of data
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
 def largest(typing: Any, vector: Any) -> Any:
     """The greatest lane."""
 

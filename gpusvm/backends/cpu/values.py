@@ -11,6 +11,7 @@ from gpusvm.backends.cpu.products import (
     add_stored_products,
     store_square,
     store_values,
+    store_values_by_column,
 )
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
@@ -49,7 +50,8 @@ class KernelValues(NamedTuple):
         kernel, points = self
 
         def run(a: int, b: int) -> None:
-            store_values(new_tile(points), kernel, points, rows[a:b], columns, out[a:], at)
+            loop = store_values_by_column if points.listed else store_values
+            loop(new_tile(points), kernel, points, rows[a:b], columns, out[a:], at)
 
         share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
 

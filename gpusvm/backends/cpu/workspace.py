@@ -25,7 +25,7 @@ class CpuWorkspace:
     rounds_per_report = 1
 
     def __init__(self, scratch: Scratch, state: State, problem: int) -> None:
-        self._values, self.block, self._steps = scratch.values, scratch.block, state.steps
+        self._scratch, self._values, self._steps = scratch, scratch.values, state.steps
         self._variables = variables = variables_of(state, state.batch.span(problem))
         size = len(variables.rows)
         self._q, self._whole = scratch.block_sizes(size)
@@ -40,7 +40,13 @@ class CpuWorkspace:
         self._held = np.zeros(size, np.bool_)
         self._bands = np.empty(size, np.int8)
         self._saved: list[tuple[Array, Array]] = []
-        self._apply(self.order, self.order, variables.unapplied)
+        if size <= self._whole:  # its block is needed anyway
+            self.members = self._active = self.order
+            self._delta = variables.unapplied
+            self.gram()
+            self.update()
+        else:
+            self._apply(self.order, self.order, variables.unapplied)
         variables.unapplied[:] = 0
 
     def working_set_size(self, active: int) -> int:
@@ -65,7 +71,7 @@ class CpuWorkspace:
         self._kept = fresh
 
     def gram(self) -> None:
-        self._values.store_square(self._variables.rows[self.members], self.block)
+        self._scratch.fill_block(self._variables.rows[self.members])
 
     def solve(self) -> None:
         task, members, beta = self._task, self.members, self._variables.beta
@@ -75,7 +81,13 @@ class CpuWorkspace:
         reduction = BLOCK_REDUCTION if task.active > task.q else 0.0
         before = beta[members]
         self._steps[task.problem] += solve_block(
-            self.block, self._lines, self._variables, members, task.goal, reduction, allowed
+            self._scratch.block,
+            self._lines,
+            self._variables,
+            members,
+            task.goal,
+            reduction,
+            allowed,
         )
         self._delta = beta[members] - before
 
@@ -84,7 +96,7 @@ class CpuWorkspace:
             self._apply(self._active, self.members, self._delta)
             return
         moved, stride = np.flatnonzero(self._delta), round_up(len(self.members), self._values.lanes)
-        change = multiply_stored(self.block, stride, moved, self._delta[moved])
+        change = multiply_stored(self._scratch.block, stride, moved, self._delta[moved])
         self._variables.f[self.members] += change[: len(self.members)]
 
     def report(self) -> list[Report]:

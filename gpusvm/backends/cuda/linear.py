@@ -70,6 +70,9 @@ class CudaResiduals:
             },
         }
 
+    def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
+        return np.zeros(self._design.width), 0, False  # row-by-row methods leave a GPU idle
+
     def aim(self, direction: Array) -> None:
         self._project(direction, "direction")
 

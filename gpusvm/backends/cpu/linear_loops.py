@@ -1,0 +1,135 @@
+"""The compiled loops of linear.py. core/loss.py gives the formula."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import compiled, inlined, reordered
+from gpusvm.backends.cpu.linear_products import add_row, dot_row, prefetch_row
+from gpusvm.backends.cpu.points import Points
+from gpusvm.core.arrays import Array
+from gpusvm.core.loss import Loss
+
+
+class Lines(NamedTuple):
+    """One number for each row."""
+
+    targets: Array
+    costs: Array
+    z: Array  # x·w
+    direction: Array  # x·(the search direction)
+    anchors: Array
+    beta: Array  # at unit cost
+    curved: Array  # bool
+
+
+@inlined
+def _response(loss: Loss, target: float, z: float, anchor: float) -> tuple[float, bool]:
+    """β at unit cost, and whether the loss curves there."""
+    bound = 1.0 if loss.kinked else np.inf
+    lower = 0.0 if loss.one_sided & (target > 0) else -bound
+    upper = 0.0 if loss.one_sided & (target < 0) else bound
+    pull = target - z + loss.width * anchor
+    wanted = (pull - min(max(pull, -loss.epsilon), loss.epsilon)) * (1 / loss.width)
+    curved = (lower < wanted) & (wanted < upper) & (abs(pull) >= loss.epsilon)
+    return min(max(wanted, lower), upper), curved
+
+
+@reordered
+def _slope_sums(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
+    first = second = 0.0
+    for r in range(len(lines.z)):
+        along = lines.direction[r]
+        beta, curved = _response(
+            loss, lines.targets[r], lines.z[r] + step * along, lines.anchors[r]
+        )
+        first -= lines.costs[r] * beta * along
+        second += lines.costs[r] * along * along * curved
+    return first, second / loss.width
+
+
+@compiled
+def slope(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
+    return _slope_sums(lines, loss, step)
+
+
+@compiled
+def advance(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
+    total = gap = 0.0
+    for r in range(len(lines.z)):
+        target, cost, z = lines.targets[r], lines.costs[r], lines.z[r] + step * lines.direction[r]
+        beta, curved = _response(loss, target, z, lines.anchors[r])
+        lines.z[r], lines.beta[r], lines.curved[r] = z, beta, curved
+        residual = target - z
+        excess = max(residual * target if loss.one_sided else abs(residual) - loss.epsilon, 0.0)
+        total += cost * excess * (1.0 if loss.kinked else excess)
+        gap += cost * (excess - beta * residual + loss.epsilon * abs(beta))
+    return total, gap if loss.kinked else 0.0
+
+
+@compiled
+def add_pull(points: Points, bias: float, lines: Lines, rows: Array, out: Array) -> None:
+    for row in rows:
+        weight = lines.costs[row] * lines.beta[row]
+        add_row(points, row, weight, out)
+        out[-1] += weight * bias
+
+
+@compiled
+def add_curvature_times(
+    points: Points, bias: float, lines: Lines, rows: Array, vector: Array, out: Array
+) -> None:
+    for row in rows:
+        weight = lines.costs[row] * (dot_row(points, row, vector) + bias * vector[-1])
+        add_row(points, row, weight, out)
+        out[-1] += weight * bias
+
+
+@compiled
+def add_outer(points: Points, bias: float, rows: Array, weights: Array, out: Array) -> None:
+    """The lower triangle of Σ weight · x xᵀ, flat."""
+    width = points.n_features + 1
+    for r in range(len(rows)):
+        start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
+        values, features = points.values[start:stop], points.features[start:stop]
+        for a in range(len(values)):
+            scale = weights[r] * values[a]
+            line = out[(features[a] if points.listed else a) * width :]
+            for b in range(a + 1):
+                line[np.uint32(features[b] if points.listed else b)] += scale * values[b]
+        add_row(points, rows[r], weights[r] * bias, out[(width - 1) * width :])
+        out[-1] += weights[r] * bias * bias
+
+
+@compiled
+def descend(
+    points: Points, bias: float, lines: Lines, loss: Loss, margin: float, rows: Array, w: Array
+) -> tuple[int, float, float]:
+    """Minimise the dual over each row's β in turn, keeping w = Xᵀβ.
+
+    Moves to the front of ``rows`` those that a change of ``margin`` in x·w would move.
+    Returns their count, and the worst and the sum of the violations met.
+    """
+    kept, worst, total = 0, 0.0, 0.0
+    for r in range(len(rows)):
+        row = rows[r]
+        prefetch_row(points, rows[min(r + 1, len(rows) - 1)])
+        cost, target, old = lines.costs[row], lines.targets[row], lines.beta[row]
+        own = cost * (points.norms[row] + bias * bias)
+        width = max(own if loss.kinked else own + loss.width, 1e-300)
+        alone, anchor = Loss(loss.kinked, loss.one_sided, loss.epsilon, width), old * own / width
+        z = dot_row(points, row, w) + bias * w[-1]
+        new, _ = _response(alone, target, z, anchor)
+        if new != old:
+            violation = abs(new - old) * width
+            lines.beta[row], worst, total = new, max(worst, violation), total + violation
+            add_row(points, row, cost * (new - old), w)
+            w[-1] += cost * (new - old) * bias
+        if (
+            new != old
+            or _response(alone, target, z - margin, anchor)[0]
+            != _response(alone, target, z + margin, anchor)[0]
+        ):
+            rows[kept] = row
+            kept += 1
+    return kept, worst, total
