@@ -78,6 +78,7 @@ assemble(const Task* tasks, const int* order, const int* nominees, const double*
     if (t == 0) own.middle[g] = centred ? (worst.falling - worst.rising) / 2 : 0;
   }
   if (t > 0) return;
-  own.stop = fmax(task.goal * GOAL_OVERSHOOT, whole ? 0 : gap * BLOCK_REDUCTION);
+  const double reduction = !whole ? BLOCK_REDUCTION : sizeof(real) == 4 ? FLOAT32_REDUCTION : 0;
+  own.stop = fmax(task.goal * GOAL_OVERSHOOT, gap * reduction);
   own.size = gap > task.goal && own.steps < task.step_limit ? size : 0;
 }

@@ -1,12 +1,15 @@
 """The CUDA tests run on the emulator, or with ``--gpu`` on real hardware."""
 
+from importlib import import_module
+
 import pytest
 
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
+from gpusvm.core import data
 from tests.emulator.build import MODES
-from tests.emulator.device import EmulatedDevice
+from tests.emulator.device import EmulatedDevice, TensorOnDevice
 
 
 def pytest_addoption(parser):
@@ -52,6 +55,12 @@ def gpu(request, monkeypatch):
     return _install(monkeypatch, mode=request.config.getoption("--emulator"), seed=1)
 
 
+@pytest.fixture
+def to_gpu(gpu):
+    """Puts a NumPy array where a caller's CuPy array would be."""
+    return TensorOnDevice if isinstance(gpu, EmulatedDevice) else import_module("cupy").asarray
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda":
@@ -68,3 +77,9 @@ def backend(device):
 def small_working_set(monkeypatch):
     """Makes a few hundred rows take rounds and levels on CUDA, as many thousands would."""
     monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 64)
+
+
+@pytest.fixture
+def stay_sparse(monkeypatch):
+    """Keeps small sparse matrices on the sparse path."""
+    monkeypatch.setattr(data, "_SMALL", 0)

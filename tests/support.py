@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from bench.score import score
 from gpusvm.backends import reference
@@ -13,6 +15,7 @@ from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, TANIMOTO, Kernel
 from gpusvm.core.problem import Batch, State
 
 ROOT = Path(__file__).parents[1]
+NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"]
 KERNELS = {
     "linear": Kernel(LINEAR),
     "poly": Kernel(POLY, 0.1, 0.5, 3),
@@ -29,6 +32,16 @@ def blobs(n_rows, n_features=5, n_classes=2, seed=0, separation=1.5):
     centres[1] = -centres[0]
     y = rng.permutation(np.arange(n_rows) % n_classes)
     return centres[y] + rng.normal(size=(n_rows, n_features)), y
+
+
+def documents(n_rows, n_features=3000, n_classes=2, seed=0):
+    """Sparse rows of unit length with a few frequent columns, many rare ones, and an empty row."""
+    rng, y = np.random.default_rng(seed), np.arange(n_rows) % n_classes
+    rows = np.repeat(np.arange(1, n_rows), 12)
+    columns = (rng.zipf(1.3, len(rows)) + y[rows] * (rng.random(len(rows)) < 0.5) * 7) % n_features
+    return normalize(
+        sparse.csr_array((np.ones(len(rows)), (rows, columns)), (n_rows, n_features))
+    ), y
 
 
 def random_state_of(X, kernel, sizes, n_groups=1, seed=0):

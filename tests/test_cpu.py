@@ -16,6 +16,7 @@ from gpusvm import SVC
 from gpusvm.backends import reference
 from gpusvm.backends.cpu.backend import CpuMatrix
 from gpusvm.backends.cpu.cache import RowCache
+from gpusvm.backends.cpu.jit import _NamedBySignature
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.threads import share, thread_count
 from gpusvm.backends.memory import available_bytes
@@ -144,6 +145,19 @@ child = multiprocessing.get_context("fork").Process(target=fit, daemon=True)
 child.start(), child.join(100), print(child.exitcode)
 """
     assert run_python(FIT + fork) == "0"
+
+
+def test_variants_compiled_at_once_do_not_share_a_cache_file(tmp_path):
+    def save_unaware_of_the_other(key):
+        cache = _NamedBySignature(str(tmp_path), "loop", 0)
+        cache._load_index = dict
+        cache.save(key, f"code for {key}")
+
+    save_unaware_of_the_other("float32")
+    first_index = (tmp_path / "loop.nbi").read_bytes()
+    save_unaware_of_the_other("float64")
+    (tmp_path / "loop.nbi").write_bytes(first_index)
+    assert _NamedBySignature(str(tmp_path), "loop", 0).load("float32") == "code for float32"
 
 
 def test_a_processor_without_wide_vectors():

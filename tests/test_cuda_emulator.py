@@ -74,7 +74,7 @@ def test_every_barrier_is_missed_when_removed(emulate, monkeypatch, place):
     without = re.sub(r"__syncthreads_or\(", "__ballot_sync(~0u, ", context, count=1)
     without = without.replace("__syncthreads();", ";", 1)
     emulate(mode="races", seed=7, edit=replacing(context, without))
-    with pytest.raises(KernelFaultError, match="race|nothing wrote|diverged"):
+    with pytest.raises(KernelFaultError, match=r"race|nothing wrote|diverged"):
         run_scenarios(monkeypatch)
 
 
@@ -84,7 +84,7 @@ def test_every_barrier_is_missed_when_removed(emulate, monkeypatch, place):
         ("column < job.n_columns ?", "column < job.n_columns - 1 ?"),
         ("row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
         ("run < runs[1];", "run < runs[1] - 1;"),
-        ("row < size && column < size)", "row < size && column < size - 1)"),
+        ("a < row_end && b < column_end", "a < row_end - 1 && b < column_end - 1"),
     ],
 )
 def test_an_index_off_by_one_gives_a_wrong_result(emulate, monkeypatch, right, wrong):

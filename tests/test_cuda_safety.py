@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpusvm import SVC
+from gpusvm import SVC, SVR, LinearSVC
 from gpusvm.backends import reference
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
+from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.array import CudaArray
+from gpusvm.core import data
 from gpusvm.core.expansion import Expansion
 from gpusvm.solver.solve import Settings, Solver
-from tests.support import KERNELS, assert_exact, blobs, exact_state, random_state_of
+from tests.support import KERNELS, assert_exact, blobs, documents, exact_state, random_state_of
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -51,7 +54,44 @@ def float32_prediction(monkeypatch):
     assert_allclose(values, reference.evaluate(model, X[133:]), atol=1e-5)
 
 
-SCENARIOS = [float32_prediction, float64_fit_of_many_pairs, two_sums, float32_fit_with_levels]
+def sparse_fit_and_prediction(monkeypatch):
+    monkeypatch.setattr(data, "_SMALL", 0)
+    X, y = documents(131, 500)
+    for model in (SVC(device="cuda"), SVR(device="cuda", kernel="linear")):
+        assert_exact(model.fit(X, y), X, y)
+        assert_allclose(model.predict(X), model.set_params(device="cpu").predict(X))
+
+
+def precomputed_fit(monkeypatch):
+    X, y = blobs(67, 3)
+    K = (X @ X.T).astype(np.float32)
+    assert_exact(SVC(device="cuda", kernel="precomputed").fit(K, y), K, y)
+
+
+def linear_models(monkeypatch):
+    monkeypatch.setattr(data, "_SMALL", 0)
+    for X, y in (blobs(531, 5), documents(70, 300)):
+        ours, on_cpu = (LinearSVC(device=device).fit(X, y) for device in ("cuda", "cpu"))
+        assert_allclose(ours.coef_, on_cpu.coef_, atol=1e-3)
+
+
+def rows_on_the_device(monkeypatch):
+    device, X = driver.open_device(None), blobs(77, 33)[0]
+    array = CudaArray(device, device.upload(X), X.shape)
+    assert_allclose(array.summary, (abs(X).max(), X.var(), np.square(X).sum(axis=1).max()))
+    assert_allclose(array[70:].to_host(), X[70:])
+
+
+SCENARIOS = [
+    float32_prediction,
+    float64_fit_of_many_pairs,
+    two_sums,
+    sparse_fit_and_prediction,
+    precomputed_fit,
+    linear_models,
+    rows_on_the_device,
+    float32_fit_with_levels,
+]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

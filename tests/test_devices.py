@@ -14,7 +14,7 @@ from gpusvm import SVC, DeviceError, DeviceWarning
 from gpusvm.backends import choice
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.programs import all_programs
-from tests.emulator.device import EmulatedDevice
+from tests.emulator.device import EmulatedDevice, TensorOnDevice
 from tests.support import assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
@@ -81,6 +81,16 @@ class StandInCupy:
             ),
         )
 
+    def from_dlpack(self, tensor):
+        assert tensor.__dlpack_device__()[1] == self.current[-1]
+        return tensor._values
+
+    def ascontiguousarray(self, values, dtype):
+        values = np.ascontiguousarray(values, dtype)
+        data = self.cuda.MemoryPointer(self.cuda.Memory(values.nbytes), 0)
+        data.copy_from_host_async(values.ctypes.data, values.nbytes)
+        return SimpleNamespace(data=data, size=values.size)
+
     def RawKernel(self, code, name):
         (program,) = (each for each in all_programs() if each.code == code)
 
@@ -138,6 +148,16 @@ def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, 
     install(cupy)
     with pytest.raises(DeviceError, match=cure):
         SVC(device=device).fit(X, y)
+
+
+def test_a_tensor_is_fitted_on_its_own_gpu(install):
+    install(StandInCupy())
+    whole = np.asfortranarray(np.round(4 * X).astype(np.int16))
+    model = SVC().fit(TensorOnDevice(whole, 1), TensorOnDevice(y, 1))
+    assert model.device_ == "cuda:1"
+    assert_exact(model, whole, y)
+    with pytest.raises(ValueError, match="X is on cuda:1, but device is 'cuda:0'"):
+        SVC(device="cuda:0").fit(TensorOnDevice(X, 1), y)
 
 
 def test_a_full_gpu_is_a_memory_error(install):

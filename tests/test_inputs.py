@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 
+import gpusvm
 from gpusvm import SVC
-from tests.support import blobs
+from tests.support import NAMES, blobs
 
 X, y = blobs(40, 3)
 
@@ -108,6 +110,42 @@ def test_any_layout_gives_the_same_model(device, convert):
     assert_array_equal(other.decision_function(convert(whole)), clean.decision_function(whole))
 
 
-def test_the_parameters_are_scikit_learns():
-    ours, theirs = SVC().get_params(), svm.SVC().get_params()
-    assert ours == {**theirs, "cache_size": "auto", "probability": False, "device": "auto"}
+@pytest.mark.parametrize("name", NAMES)
+def test_the_parameters_are_scikit_learns(name):
+    ours, theirs = getattr(gpusvm, name)().get_params(), getattr(svm, name)().get_params()
+    changed = {
+        key: value
+        for key, value in {"cache_size": "auto", "probability": False}.items()
+        if key in theirs
+    }
+    assert ours == {**theirs, **changed, "device": "auto"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_failed_refit_leaves_the_old_model_whole(name):
+    model = getattr(gpusvm, name)().fit(X, y)
+    expected = model.predict(X)
+    with pytest.raises(ValueError, match="sample_weight contains NaN"):
+        model.fit(X[:, :2], 1 - y, np.full(len(y), np.nan))
+    assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_feature_names_are_kept_and_checked(name):
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    model = getattr(gpusvm, name)().fit(frame, y)
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(frame[["b", "a", "c"]])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_weights_are_routed_through_a_pipeline(name):
+    weights, make = np.linspace(0.5, 1, len(y)), getattr(gpusvm, name)
+    with config_context(enable_metadata_routing=True):
+        piped = make_pipeline(make().set_fit_request(sample_weight=True))
+        piped.fit(X, y, sample_weight=weights)
+    assert_array_equal(piped[0].intercept_, make().fit(X, y, weights).intercept_)
+    assert (piped[0].intercept_ != make().fit(X, y).intercept_).all()

@@ -16,6 +16,7 @@ from gpusvm.core.problem import State
 # overshoots the goal so that rounding does not call for another round.
 BLOCK_REDUCTION = 0.1
 GOAL_OVERSHOOT = 0.5
+FLOAT32_REDUCTION = 2.0**-17  # as far as a float32 gradient can take a block at one go
 BLOCK_STEPS_PER_VARIABLE = 50
 LEAST_CURVATURE = 1e-12  # stands in along flat or concave directions, as in LIBSVM
 
@@ -111,8 +112,10 @@ class KernelMatrix(Protocol):
     def multiply(self, products: Sequence[Product]) -> list[Array]:
         """Each product, in float64."""
 
-    def solve_small(self, state: State, problems: Array, goals: Array, step_limits: Array) -> bool:
-        """Advance small problems in float64 without rounds, or return False."""
+    def solve_whole(
+        self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
+    ) -> bool:
+        """Advance each problem as one block, with no rounds; or return False if that is slower."""
 
     def in_waves(
         self,

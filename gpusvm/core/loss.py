@@ -6,8 +6,8 @@ They minimise ½|w|² + Σ cost · loss(t - x·w). At the optimum w = Xᵀβ, wh
 
 and shrink moves its argument towards zero by epsilon. The squared losses have this form as they
 are, with width ½, no anchor and no outer bounds. The *kinked* ones, hinge and epsilon-insensitive,
-have bounds of ±1 and are smoothed over ``width`` around an *anchor*, an earlier β / cost. Moving the
-anchor to each solution in turn (the method of multipliers) removes the smoothing's error.
+have bounds of ±1 and are smoothed over ``width`` around an *anchor*, an earlier β / cost. Moving
+the anchor to each solution in turn (the method of multipliers) removes the smoothing's error.
 """
 
 from typing import NamedTuple

@@ -75,8 +75,8 @@ class State:
         if count.all():
             return mean
         low, high = self.extremes()
-        low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
-        return np.where(count > 0, mean, (low + high) / 2)
+        ends = np.array([np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)])
+        return np.where(count > 0, mean, np.where(np.isinf(ends), 0.0, ends).mean(axis=0))
 
     def _by_group(
         self, chosen: Array, values: Array | float, neutral: float, combine: np.ufunc

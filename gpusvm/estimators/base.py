@@ -25,7 +25,7 @@ from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.prediction import Predictor
 
-Constraints = ClassVar[dict[str, list[Any]]]
+Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
@@ -38,7 +38,7 @@ _NOT_FINITE = (
 
 
 class KernelMachine(Versioned):
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "kernel": [StrOptions(set(KINDS)), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
@@ -78,7 +78,8 @@ class KernelMachine(Versioned):
         )
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
-                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+                "Precomputed matrix must be a square matrix. "
+                f"Input is a {X.shape[0]}x{X.shape[1]} matrix."
             )
         return X, y
 
@@ -156,7 +157,10 @@ class KernelMachine(Versioned):
                 "your data with StandardScaler or MinMaxScaler."
             )
         elif fit.gaps.max() > 2 * self.tol:
-            message = f"Solver stopped at a KKT gap of {fit.gaps.max():.3g}, short of tol={self.tol:g}. {self._STALL}"
+            message = (
+                f"Solver stopped at a KKT gap of {fit.gaps.max():.3g}, "
+                f"short of tol={self.tol:g}. {self._STALL}"
+            )
         else:
             return 0
         warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -1,6 +1,6 @@
 """Support vector classification."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core.arrays import Array
@@ -21,16 +20,17 @@ from gpusvm.estimators.base import (
     KernelChoice,
     KernelMachine,
 )
-from gpusvm.estimators.inputs import fitting, read_weights, store_parameters
+from gpusvm.estimators.inputs import fitting, read_classes, read_weights, store_parameters
 from gpusvm.training.multiclass import most_voted, one_vs_rest_scores, pairwise_terms
-from gpusvm.training.pairs import Penalty, fit_pairs
+from gpusvm.training.pairs import fit_pairs
+from gpusvm.training.penalty import Penalty
 from gpusvm.training.probability import class_probabilities
 
 _ONE_WEIGHTED_CLASS = "Invalid input - all samples with positive weights belong to the same class."
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,
         "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],  # scikit-learn's default
         "class_weight": [StrOptions({"balanced"}), dict, None],
@@ -53,8 +53,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
         with fitting(self):
             rows, targets = self._read_training_set(X, y)
-            check_classification_targets(targets)
-            self.classes_, labels = np.unique(targets, return_inverse=True)
+            self.classes_, labels = read_classes(targets)
             if (n_classes := len(self.classes_)) < 2:
                 raise ValueError(
                     f"The number of classes has to be greater than one; got {n_classes} class"
@@ -147,7 +146,7 @@ class SVC(KernelClassifier):
     ``cache_size="auto"``, and the fitted ``device_``, ``kkt_gap_`` and ``dual_objective_``.
     """
 
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **KernelClassifier._parameter_constraints,
         "C": POSITIVE_OR_INFINITE,
     }
@@ -183,7 +182,7 @@ class SVC(KernelClassifier):
 class NuSVC(KernelClassifier):
     """ν-support vector classification: ``sklearn.svm.NuSVC``, with the additions of ``SVC``."""
 
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **KernelClassifier._parameter_constraints,
         "nu": FRACTION,
     }
@@ -217,6 +216,7 @@ class NuSVC(KernelClassifier):
         largest = 2 * class_totals.min() / (class_totals.min() + class_totals.max())
         if self.nu > largest * (1 + 1e-12):
             raise ValueError(
-                f"specified nu is infeasible: the sizes and weights of the classes allow at most nu={largest:.13g}"
+                "specified nu is infeasible: the sizes and weights of the classes "
+                f"allow at most nu={largest:.13g}"
             )
         return Penalty(nu=float(self.nu))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import InvalidParameterError
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from gpusvm.backends.choice import from_gpu, is_device_name
@@ -58,7 +59,35 @@ def _in_place(estimator: Any, X: Any) -> Any:
     )
 
 
+def _is_plain(estimator: Any, X: Any) -> bool:
+    """Whether X needs no conversion. scikit-learn's check takes longer than a prediction."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype in _FORM["dtype"]
+        and X.flags.c_contiguous
+        and X.size > 0
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and not hasattr(estimator, "feature_names_in_")
+    )
+
+
+def _is_finite(X: Array, ensure_all_finite: bool = True) -> bool:
+    return not ensure_all_finite or (X.size <= 1 << 20 and bool(np.isfinite(X).all()))
+
+
+def read_classes(y: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them."""
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if y.dtype.kind in "biuU" and 2 * len(classes) > len(y):
+        check_classification_targets(y)  # for its warning
+    return classes, labels
+
+
 def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:
+    if not reset and _is_plain(estimator, X) and _is_finite(X, **options):
+        return X
     X = _in_place(estimator, X)
     if isinstance(X, DeviceArray):
         return validate_data(estimator, X, reset=reset, skip_check_array=True)

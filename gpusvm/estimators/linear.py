@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm._base import _get_liblinear_solver_type
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.backends.choice import backend_for
@@ -22,12 +21,14 @@ from gpusvm.core.loss import Loss
 from gpusvm.estimators.inputs import (
     fitting,
     on_host,
+    read_classes,
     read_rows,
     read_rows_and_targets,
     read_weights,
     store_parameters,
 )
 from gpusvm.estimators.saving import Versioned
+from gpusvm.solver.newton import ACCEPTED_GAP
 from gpusvm.training.linear import Problem, fit_linear
 
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
@@ -50,7 +51,7 @@ class LinearMachine(Versioned):
         if fit.steps >= self.max_iter:
             message = "Liblinear failed to converge, increase the number of iterations."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif fit.relative_gap > max(self.tol, 1e-9):
+        elif fit.relative_gap > max(ACCEPTED_GAP * self.tol, 1e-9):
             message = (
                 f"Solver stopped at a relative duality gap of {fit.relative_gap:.3g}, where "
                 "float64 rounding allows no progress. Scale the data, or lower C."
@@ -109,8 +110,7 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
                 self.device_ = "cpu"
                 return super().fit(on_host(X), on_host(y), on_host(sample_weight))
             rows, targets = read_rows_and_targets(self, X, y)
-            check_classification_targets(targets)
-            self.classes_, labels = np.unique(targets, return_inverse=True)
+            self.classes_, labels = read_classes(targets)
             if (n_classes := len(self.classes_)) < 2:
                 raise ValueError(
                     "This solver needs samples of at least 2 classes in the data, but the data "

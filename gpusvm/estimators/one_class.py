@@ -1,6 +1,6 @@
 """Novelty detection."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,10 @@ from gpusvm.training.formulations import one_class
 class OneClassSVM(OutlierMixin, KernelMachine):
     """``sklearn.svm.OneClassSVM``, with the additions of ``SVC``."""
 
-    _parameter_constraints: Constraints = {**KernelMachine._parameter_constraints, "nu": FRACTION}
+    _parameter_constraints: ClassVar[Constraints] = {
+        **KernelMachine._parameter_constraints,
+        "nu": FRACTION,
+    }
 
     def __init__(
         self,

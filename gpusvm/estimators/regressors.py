@@ -1,7 +1,7 @@
 """Support vector regression."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,7 +46,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 class SVR(KernelRegressor):
     """ε-support vector regression: ``sklearn.svm.SVR``, with the additions of ``SVC``."""
 
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,
         "C": POSITIVE_OR_INFINITE,
         "epsilon": [Interval(Real, 0.0, None, closed="left")],
@@ -77,7 +77,7 @@ class SVR(KernelRegressor):
 class NuSVR(KernelRegressor):
     """ν-support vector regression: ``sklearn.svm.NuSVR``, with the additions of ``SVC``."""
 
-    _parameter_constraints: Constraints = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,
         "C": [Interval(Real, 0.0, None, closed="neither")],  # the sums are in proportion to it
         "nu": FRACTION,

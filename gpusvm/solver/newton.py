@@ -16,7 +16,8 @@ from gpusvm.core.loss import Loss
 
 _NARROWING = 0.2  # of the smoothing, each time that the anchor moves
 _LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
-_HEAD_START_PASSES = {False: 60, True: 300}  # by Loss.kinked, since kinks slow Newton down too
+_HEAD_START_PASSES = {False: 60, True: 900}  # by Loss.kinked, since kinks slow Newton down too
+ACCEPTED_GAP = 10  # times tol: about where LIBLINEAR's own test leaves a kinked loss
 _FORCING = 0.1  # conjugate gradients cut the gradient to this share
 _MOST_GRADIENT_STEPS = 500
 _ROUNDING = 1e-13  # of an objective
@@ -49,12 +50,8 @@ def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearF
         idle, least_gap = 0 if gained else idle + 1, min(least_gap, gap)
         if objective <= best_objective * (1 + _ROUNDING):  # smoothed steps can raise the true one
             best_w, best_objective = w, objective
-        if (
-            settled
-            or not gap > goal * objective
-            or idle > _PATIENCE[loss.kinked]
-            or steps == max_steps
-        ):
+        enough = objective * (ACCEPTED_GAP * tol if settled else goal)
+        if not gap > enough or idle > _PATIENCE[loss.kinked] or steps == max_steps:
             break
         if inner_gap < rows_gap / 2:  # the smoothing is now what stands in the way
             rows.anchor()

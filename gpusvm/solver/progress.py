@@ -35,5 +35,6 @@ class ProgressBar:
     def _draw(self, share: float, gap: float, support: int, end: str) -> None:
         self._drawn = time.monotonic()
         bar = ("#" * round(share * _WIDTH)).ljust(_WIDTH, "-")
-        line = f"[{bar}] gap {gap:.2e}, {support:,} support vectors, {self._drawn - self._started:.1f} s"
+        seconds = self._drawn - self._started
+        line = f"[{bar}] gap {gap:.2e}, {support:,} support vectors, {seconds:.1f} s"
         print(f"\r{line}  ", end=end, file=sys.stdout, flush=True)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits
@@ -117,11 +117,6 @@ class _Passes:
         )
         if self._settings.max_steps is not None:
             limits = np.minimum(limits, self._settings.max_steps)
-        small = np.flatnonzero(pending & self._small)
-        if len(small) and matrix.solve_small(state, small, goals, limits):
-            pending = pending & ~self._small
-        if not pending.any():
-            return
         drive = partial(
             run_rounds,
             sizes=state.batch.sizes,
@@ -130,12 +125,18 @@ class _Passes:
             shrinking=self._settings.shrinking,
             observe=self._bar.update if self._bar else None,
         )
-        passes: list[tuple[Precision, Array]] = [
-            (np.float32, self._in_float32),
-            (np.float64, ~self._in_float32),
+        in_float32, unsure = pending & self._in_float32, pending.copy()
+        kinds = [
+            (np.float64, pending & self._small),
+            (np.float32, in_float32),
+            (np.float64, pending & ~self._small & ~in_float32),
         ]
-        for precision, chosen in passes:
-            if len(problems := np.flatnonzero(pending & chosen)):
+        for precision, chosen in kinds:
+            if not len(problems := np.flatnonzero(chosen)):
+                continue
+            if not matrix.solve_whole(state, problems, precision, goals, limits):
                 matrix.in_waves(state, problems, precision, drive)
-        if self._settings.checked:
-            self._check.correct(np.flatnonzero(pending))
+            elif precision is np.float64:  # f came in one product, as the check would compute it
+                unsure &= ~chosen | (state.errors > 0)
+        if self._settings.checked and unsure.any():
+            self._check.correct(np.flatnonzero(unsure))

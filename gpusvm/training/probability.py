@@ -59,7 +59,7 @@ def fit_sigmoids(offsets: Array, values: Array, first: Array) -> Array:
 
 
 def class_probabilities(values: Array, A: Array, B: Array, n_classes: int) -> Array:
-    """(rows, classes) from (rows, pairs) values: the p that best fits every r[j, i] p[i] = r[i, j] p[j]."""
+    """(rows, classes): the p that best fits r[j, i] p[i] = r[i, j] p[j] over all pairs."""
     r = np.clip(expit(-(values * A + B)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
     if n_classes == 2:
         return np.column_stack([r, 1 - r])

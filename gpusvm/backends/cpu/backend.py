@@ -13,7 +13,7 @@ from gpusvm.backends.cpu.points import mostly_zero, prepare
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.scratch import Scratch, Values
 from gpusvm.backends.cpu.selection import variables_of
-from gpusvm.backends.cpu.small import small_memory, solve_whole
+from gpusvm.backends.cpu.small import small_memory, solve_each
 from gpusvm.backends.cpu.threads import share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
@@ -26,6 +26,8 @@ from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.problem import Batch, State
 
+_LARGEST_WHOLE = 2048
+_WHOLE_WORK = 3e8  # multiply-adds
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
@@ -85,20 +87,31 @@ class CpuMatrix:
         share(run, len(products), work if len(products) > 8 else 0)
         return results
 
-    def solve_small(self, state: State, problems: Array, goals: Array, step_limits: Array) -> bool:
-        batch, sizes = state.batch, state.batch.sizes[problems]
+    def solve_whole(
+        self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
+    ) -> bool:
+        batch, sizes, values = state.batch, state.batch.sizes[problems], self.values(precision)
         largest, budget = int(sizes.max()), self._cache_bytes
-        values = self.values(np.float64)
-        if not isinstance(values, KernelValues) or (
-            budget and 8 * largest**2 * thread_count() > budget
+        if not isinstance(values, KernelValues) or largest > _LARGEST_WHOLE:
+            return False
+        # Rounds are better where they would skip most of the block, or share it among threads.
+        one_block = largest**2 * values.cost
+        if one_block > _WHOLE_WORK or (
+            precision is np.float32 and len(problems) < 2 * thread_count()
         ):
+            return False
+        if budget is not None and 8 * largest**2 * thread_count() > budget:
             return False
         kernel, points = values
         fixed = variables_of(state, slice(None)), batch.offsets
 
         def run(start: int, stop: int) -> None:
-            tile, memory, some = new_tile(points), small_memory(largest), problems[start:stop]
-            solve_whole(tile, kernel, points, memory, *fixed, some, goals, step_limits, state.steps)
+            tile, memory, some = (
+                new_tile(points),
+                small_memory(largest, values.dtype),
+                problems[start:stop],
+            )
+            solve_each(tile, kernel, points, memory, *fixed, some, goals, step_limits, state.steps)
 
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
         return True
@@ -124,14 +137,16 @@ class CpuMatrix:
 
         for family in compress(families, is_large):
             if self._scratch is None or self._scratch.size < sizes[family[0]]:
-                self._scratch = Scratch(values, int(sizes[family[0]]), budget)
+                self._scratch = Scratch(values, int(sizes[family[0]]), budget, len(family) > 1)
             solve(family, self._scratch)
 
         rest, own = list(compress(families, ~is_large)), threading.local()
 
         def solve_on_one_thread(index: int) -> None:
             if not hasattr(own, "scratch"):
-                own.scratch = Scratch(values, int(sizes[rest[0][0]]), budget // threads)
+                own.scratch = Scratch(
+                    values, int(sizes[rest[0][0]]), budget // threads, len(rest[0]) > 1
+                )
             solve(rest[index], own.scratch)
 
         if rest:

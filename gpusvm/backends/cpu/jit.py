@@ -2,10 +2,12 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core.caching import IndexDataCacheFile
 from numba.extending import register_jitable
 
 from gpusvm.core.arrays import Array
@@ -28,13 +30,25 @@ _SOURCES = [
 _FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 
+class _NamedBySignature(IndexDataCacheFile):
+    """Numba numbers a function's cached variants as they come. Two processes that compile
+    different ones at once take the same number, and one variant then loads the other's code."""
+
+    def save(self, key: object, data: object) -> None:
+        name = self._data_name(zlib.crc32(repr(key).encode()))
+        with suppress(OSError):  # a full disk costs only the cache
+            self._save_data(name, data)
+            self._save_index({**self._load_index(), key: name})
+
+
 def compiled(function: Function) -> Function:
     """A loop that Python calls: it releases the GIL, and is cached on disk where possible."""
     function.__qualname__ += f"_{_FINGERPRINT:08x}"
-    try:
-        return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no writable folder for the cache
-        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+    loop = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # no writable folder
+        loop.enable_caching()
+        loop._cache._cache_file.__class__ = _NamedBySignature
+    return cast(Function, loop)
 
 
 def inlined(function: Function) -> Function:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cpu import linear_loops as loops
 from gpusvm.backends.cpu.linear_products import project, row_cost
-from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
+from gpusvm.backends.cpu.points import mostly_zero, prepare
 from gpusvm.backends.cpu.threads import share_each, share_sums, thread_count
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -16,7 +16,7 @@ _LARGEST_MATRIX = 4096
 _PASSES_PER_SOLVE = 300  # about what conjugate gradients need in all, to set against a matrix
 _BLAS_WIDTH = 48  # from here on, outer products are faster through BLAS
 _BLAS_CHUNK = 1 << 21  # elements
-_WORTH_THREADS = 1e6  # multiply-adds in one pass
+_LARGE_PASS = 1e6  # multiply-adds in one pass
 
 
 class CpuDesign:
@@ -29,7 +29,7 @@ class CpuDesign:
         return CpuResiduals(self, targets, costs)
 
     def run_each(self, solve: Callable[[int], object], count: int) -> None:
-        large = count > 1 and len(self.rows) * row_cost(self.points) > _WORTH_THREADS
+        large = count > 1 and len(self.rows) * row_cost(self.points) > _LARGE_PASS
         uses_blas = not self.points.listed and self.points.n_features >= _BLAS_WIDTH
         threads = thread_count() if large and not uses_blas else 1
         share_each(solve, count, threads if 2 * count > threads else 1)
@@ -82,7 +82,8 @@ class CpuResiduals:
             self.anchor()
         self.aim(w)
         self._lines.z[:] = self._lines.direction
-        return w, visits // max(len(rows), 1), settled
+        # A small problem is worth finishing to the last digits.
+        return w, visits // max(len(rows), 1), settled and len(rows) * self._row_cost > _LARGE_PASS
 
     def aim(self, direction: Array) -> None:
         along = project(self._points, self._rows, direction)

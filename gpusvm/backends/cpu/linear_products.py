@@ -30,11 +30,11 @@ def dot_row(points: Points, row: int, w: Array) -> float:
         for k in range(len(values)):
             total += values[k] * w[k]
         return total
-    features, other, k = points.features[start:stop], 0.0, np.uint64(1)
-    while k < len(values):  # not a counted loop, which would be vectorised into slow gathers
-        total += values[k - np.uint64(1)] * w[np.uint32(features[k - np.uint64(1)])]
-        other += values[k] * w[np.uint32(features[k])]
-        k += np.uint64(2)
+    features, other, at = points.features[start:stop], 0.0, np.uint64(1)
+    while at < len(values):  # not a counted loop, which would be vectorised into slow gathers
+        total += values[at - np.uint64(1)] * w[np.uint32(features[at - np.uint64(1)])]
+        other += values[at] * w[np.uint32(features[at])]
+        at += np.uint64(2)
     return total + other + (values[-1] * w[features[-1]] if len(values) % 2 else 0.0)
 
 

@@ -14,25 +14,17 @@ Values = KernelValues | TableValues
 _GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
 
 
-def _block_sizes(values: Values, size: int) -> tuple[int, int]:
-    """The working set's size, and the size up to which an active set is solved whole.
-
-    A block of about a twelfth of the problem keeps its own cost small beside the update's.
-    """
-    q = min(max(round_up(size // 12, 256), 512), 2048)
-    return q, min(2 * q if values.worth_caching else max(2 * q, 2048), round_up(size, _GRAIN))
-
-
 class Scratch:
     """A block and a row cache within ``budget`` bytes, for problems of up to ``size`` variables.
 
     Its pages serve one problem after another, and its values too while their rows are the same.
+    If ``shared``, they often are, and a larger block pays.
     """
 
-    def __init__(self, values: Values, size: int, budget: int) -> None:
-        self.values, self.size = values, size
+    def __init__(self, values: Values, size: int, budget: int, shared: bool) -> None:
+        self.values, self.size, self.shared = values, size, shared
         allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
-        self._side = min(_block_sizes(values, size)[1], math.isqrt(allowed) // _GRAIN * _GRAIN)
+        self._side = min(self._wanted_sizes(size)[1], math.isqrt(allowed) // _GRAIN * _GRAIN)
         all_rows = (
             size * round_up(size, _GRAIN) if values.worth_caching and size > self._side else 0
         )
@@ -42,8 +34,15 @@ class Scratch:
         self._cache: RowCache | None = None
 
     def block_sizes(self, size: int) -> tuple[int, int]:
-        q, whole = _block_sizes(self.values, size)
+        """The working set's size, and the size up to which an active set is solved whole."""
+        q, whole = self._wanted_sizes(size)
         return min(q, self._side), min(whole, self._side)
+
+    def _wanted_sizes(self, size: int) -> tuple[int, int]:
+        """A working set of a twelfth of the problem keeps its cost small beside the update's."""
+        q = min(max(round_up(size // 12, 256), 512), 2048)
+        least_whole = 4096 if self.shared else 0 if self.values.worth_caching else 2048
+        return q, min(max(2 * q, least_whole), round_up(size, _GRAIN))
 
     def fill_block(self, rows: Array) -> None:
         if not np.array_equal(rows, self._block_rows):

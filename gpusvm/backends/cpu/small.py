@@ -1,4 +1,4 @@
-"""Small problems, each solved as one float64 block with no return to Python in between."""
+"""Small problems, each solved as one block with no return to Python in between."""
 
 from typing import NamedTuple
 
@@ -18,19 +18,22 @@ from gpusvm.core.kernel import Kernel
 class SmallMemory(NamedTuple):
     block: Array
     lines: Array
+    change: Array  # float64
     members: Array
     rows: Array
 
 
-def small_memory(size: int) -> SmallMemory:
-    stride = round_up(size, lanes_of(np.float64))
-    memory = aligned_empty((LINES + stride) * stride, np.float64)
+def small_memory(size: int, dtype: np.dtype) -> SmallMemory:
+    stride = round_up(size, lanes_of(dtype))
+    memory = aligned_empty((LINES + stride) * stride, dtype)
     lines, block = memory[: LINES * stride], memory[LINES * stride :]
-    return SmallMemory(block, lines, np.empty(size, np.int32), np.empty(stride, np.int32))
+    return SmallMemory(
+        block, lines, np.empty(stride), np.empty(size, np.int32), np.empty(stride, np.int32)
+    )
 
 
 @compiled
-def solve_whole(
+def solve_each(
     tile: Tile,
     kernel: Kernel,
     points: Points,
@@ -73,7 +76,7 @@ def solve_whole(
 @called
 def _apply(memory: SmallMemory, delta: Array, f: Array) -> None:
     """f += block · delta, leaving delta zero."""
-    block, change, stride = memory.block, memory.lines, padded(len(delta), memory.block)
+    block, change, stride = memory.block, memory.change, padded(len(delta), memory.block)
     for k in range(stride):
         change[k] = 0.0
     for c in range(len(delta)):

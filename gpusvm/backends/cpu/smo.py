@@ -21,7 +21,7 @@ from gpusvm.backends.cpu.simd import (
     splat,
     store,
 )
-from gpusvm.backends.protocol import GOAL_OVERSHOOT, LEAST_CURVATURE
+from gpusvm.backends.protocol import FLOAT32_REDUCTION, GOAL_OVERSHOOT, LEAST_CURVATURE
 from gpusvm.core.arrays import Array
 
 # The block's side arrays, each a line as long as a padded row. A barrier is 0 where a variable of
@@ -104,6 +104,7 @@ def solve_block(
     for k in range(0, LINES * stride, lane_count(lines)):
         store(lines, k, splat(lines, 0.0 if k < _RISE_BARRIER * stride else -np.inf))
     stop = goal * GOAL_OVERSHOOT
+    reduction = max(reduction, FLOAT32_REDUCTION if block.itemsize == 4 else 0.0)
     for group in range(variables.n_groups):
         low, high = extremes(variables, members, group)
         stop = max(stop, reduction * (high - low))

@@ -89,7 +89,9 @@ class CudaMatrix:
         run_jobs(device, points, values, len(jobs), int(jobs["n_targets"].max()))
         return np.split(device.download(buffers["f"]), jobs["targets"][1:])
 
-    def solve_small(self, state: State, problems: Array, goals: Array, step_limits: Array) -> bool:
+    def solve_whole(
+        self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
+    ) -> bool:
         return False  # one round already takes all small problems at once
 
     def in_waves(
