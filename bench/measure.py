@@ -23,8 +23,8 @@ LIBRARIES: dict[str, tuple[str, dict[str, Any]]] = {
     "thundersvm": ("thundersvm", {}),
 }
 PREDICTED_ROWS = 5000
-_ONCE_SECONDS = 15.0  # a first run this long is not repeated
-_REPEAT_SECONDS = 4.0
+_ONCE_SECONDS = 10.0  # a first run this long is not repeated
+_REPEAT_SECONDS = 1.5
 _ATTRIBUTES = ("support_", "dual_coef_", "intercept_")
 
 

@@ -100,10 +100,8 @@ def dense_if_cheap(X: Matrix, budget: int | None) -> Matrix:
 def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:
     """A CSR matrix as the tile loops read it: values, features, row starts and squared norms."""
     with np.errstate(over="ignore"):  # infinite norms rule float32 out
-        values, norms = (
-            np.require(X.data, precision, ["C", "W"]),
-            squared_norms(X).astype(precision),
-        )
+        values: Array = np.require(X.data, precision, ["C", "W"])
+        norms: Array = squared_norms(X).astype(precision)
     return values, np.require(X.indices, np.int32, ["C", "W"]), X.indptr.astype(np.int64), norms
 
 
