@@ -6,7 +6,13 @@ struct KernelFunction {
   real coef0;
   int kind;
   int degree;
+  bool by_differences;
 };
+
+// Whether the "product" of two rows is their squared distance. See gpusvm/core/kernel.py.
+__device__ inline bool sums_differences(KernelFunction kernel) {
+  return sizeof(real) == 8 && LAYOUT == DENSE && kernel.by_differences;
+}
 
 __device__ inline real power(real base, int exponent) {
   real result = 1;
@@ -17,6 +23,7 @@ __device__ inline real power(real base, int exponent) {
 
 __device__ inline real kernel_value(KernelFunction kernel, real product, real norms) {
   if (kernel.kind == RBF) {
+    if (sums_differences(kernel)) norms = 0, product /= -2;
     const real distance = fma(real(-2), product, norms);  // NaN if a far-off row overflowed
     const real noise = sizeof(real) == 8 ? norms * real(DISTANCE_NOISE) : 0;
     return distance < noise ? 1 : distance == distance ? exp(-kernel.gamma * distance) : 0;

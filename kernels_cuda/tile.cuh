@@ -29,8 +29,8 @@ __device__ inline void for_patch(Action action) {
 
 // Features pass through shared memory, DEPTH at a time.
 template <class RowAt, class ColumnAt>
-__device__ inline void inner_products(Patch& patch, int n_features, Points rows, RowAt row_at,
-                                      Points columns, ColumnAt column_at) {
+__device__ inline void inner_products(Patch& patch, KernelFunction kernel, int n_features, Points rows,
+                                      RowAt row_at, Points columns, ColumnAt column_at) {
   constexpr int DEPTH = 64 / sizeof(real), STRIDE = TILE_THREADS / DEPTH, LOADS = TILE / STRIDE;
   constexpr int PITCH = TILE + 4;  // spreads the stores over the banks; keeps 16-byte loads aligned
   __shared__ __align__(16) real row_features[DEPTH][PITCH];
@@ -57,12 +57,15 @@ __device__ inline void inner_products(Patch& patch, int n_features, Points rows,
     }
     __syncthreads();  // these features have arrived
     Patch sums = {};  // short sums round less than one long one
+    const auto add_terms = [&](auto term) {
 #pragma unroll
-    for (int k = 0; k < DEPTH; k++)
-      for_patch([&](int i, int j) {
-        const real x = row_features[k][patch_row() + i], y = column_features[k][patch_column() + j];
-        sums[i][j] = fma(x, y, sums[i][j]);
-      });
+      for (int k = 0; k < DEPTH; k++)
+        for_patch([&](int i, int j) {
+          sums[i][j] = term(row_features[k][patch_row() + i], column_features[k][patch_column() + j], sums[i][j]);
+        });
+    };
+    if (sums_differences(kernel)) add_terms([](real x, real y, real sum) { return fma(x - y, x - y, sum); });
+    else add_terms([](real x, real y, real sum) { return fma(x, y, sum); });
     for_patch([&](int i, int j) { patch[i][j] += sums[i][j]; });
   }
 }
@@ -71,8 +74,8 @@ __device__ inline void inner_products(Patch& patch, int n_features, Points rows,
 
 // Each pair of rows is merged by its own thread.
 template <class RowAt, class ColumnAt>
-__device__ inline void inner_products(Patch& patch, int, Points rows, RowAt row_at, Points columns,
-                                      ColumnAt column_at) {
+__device__ inline void inner_products(Patch& patch, KernelFunction, int, Points rows, RowAt row_at,
+                                      Points columns, ColumnAt column_at) {
   for_patch([&](int i, int j) {
     const long long* row = rows.starts + row_at(patch_row() + i);
     const long long* column = columns.starts + column_at(patch_column() + j);
@@ -95,7 +98,7 @@ __device__ inline void kernel_tile(Patch& patch, KernelFunction kernel, int n_fe
                                    RowAt row_at, Points columns, ColumnAt column_at) {
   int row_points[PATCH], column_points[PATCH];
 #if LAYOUT != TABLE
-  inner_products(patch, n_features, rows, row_at, columns, column_at);
+  inner_products(patch, kernel, n_features, rows, row_at, columns, column_at);
 #endif
 #pragma unroll
   for (int i = 0; i < PATCH; i++) {

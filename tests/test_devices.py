@@ -162,8 +162,17 @@ def test_a_tensor_is_fitted_on_its_own_gpu(install):
 
 def test_a_full_gpu_is_a_memory_error(install):
     install(StandInCupy(capacity=1000))
-    with pytest.raises(MemoryError, match="1,000 bytes free, and 2,400 more"):
+    with pytest.raises(MemoryError, match="needs 14,400 bytes on cuda:0, and 1,000 are free"):
         SVC(device="cuda").fit(X, y)
+    with pytest.raises(MemoryError, match="1,000 bytes free, and 2,400 more"):
+        driver.open_device(0).upload(X)
+
+
+@pytest.mark.usefixtures("every_job_is_large")
+def test_auto_leaves_a_gpu_that_is_too_small(install):
+    install(StandInCupy(capacity=1000))
+    with pytest.warns(DeviceWarning, match="needs 14,400 bytes"):
+        assert SVC().fit(X, y).device_ == "cpu"
 
 
 def test_auto_keeps_small_jobs_on_the_cpu_and_gives_large_ones_to_the_gpu(install):

@@ -37,6 +37,18 @@ def backend_for(X: Matrix, device: str, columns: float, insist: bool = True) -> 
     return open_backend(device) if insist else open_or_fall_back(device)
 
 
+def backend_to_fit(X: Matrix, device: str, columns: float, is_table: bool = False) -> Backend:
+    """As backend_for, once it is known to have room. "auto" leaves a GPU that has none."""
+    backend = backend_for(X, device, columns)
+    shortfall = backend.shortfall(X, is_table)
+    if shortfall is None:
+        return backend
+    if device != "auto" or backend.name == "cpu" or isinstance(X, DeviceArray):
+        raise MemoryError(shortfall)
+    _report_once(shortfall)
+    return backend_to_fit(X, "cpu", columns, is_table)
+
+
 def from_gpu(array: Any) -> DeviceArray | Array | None:
     """A CuPy array or CUDA tensor: in place if it is a matrix, else copied to the host.
 
@@ -71,7 +83,13 @@ def open_or_fall_back(device: str) -> Backend:
     except DeviceError as error:
         from gpusvm.backends.cuda import driver
 
-        if str(error) not in _reported and driver.gpu_is_present():
-            _reported.add(str(error))
-            warnings.warn(f"Running on the CPU. {error}", DeviceWarning, stacklevel=2)
+        if driver.gpu_is_present():
+            _report_once(str(error))
         return open_backend("cpu")
+
+
+def _report_once(cause: str) -> None:
+    kind = re.sub(r"[0-9,]+", "", cause)  # a count of bytes does not make a new cause
+    if kind not in _reported:
+        _reported.add(kind)
+        warnings.warn(f"Running on the CPU. {cause}", DeviceWarning, stacklevel=3)

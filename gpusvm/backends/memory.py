@@ -1,10 +1,11 @@
-"""How much host memory a fit may use for kernel values."""
+"""How much host memory a fit may use."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 _SHARE_OF_AVAILABLE = 0.25
+_MOST_OF_AVAILABLE = 0.75
 _ASSUMED_AVAILABLE = 2 << 30  # where the system does not say
 
 # The control-group files of each version: the mount, the limit, the usage, and the line of
@@ -20,8 +21,11 @@ _GROUP_FILES = {
 }
 
 
-def automatic_cache_bytes() -> int:
-    return int(available_bytes() * _SHARE_OF_AVAILABLE)
+def host_budget(cache_bytes: int | None) -> int:
+    """The bytes for kernel values: what was asked for, if the machine has it to spare."""
+    if cache_bytes is None:
+        return int(available_bytes() * _SHARE_OF_AVAILABLE)
+    return min(cache_bytes, int(available_bytes() * _MOST_OF_AVAILABLE))
 
 
 def available_bytes(root: Path = Path("/")) -> int:

@@ -175,6 +175,9 @@ class Design(Protocol):
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
 
+    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
+        """Why a fit on X would not fit in this device's memory, if it would not."""
+
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
         """With no ``cache_bytes`` the backend chooses."""
 

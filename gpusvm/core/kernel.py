@@ -22,6 +22,8 @@ class Kernel(NamedTuple):
     gamma: float = 1.0
     coef0: float = 0.0
     degree: int = 3
+    # For RBF on dense rows in float64: sum squared differences, which is slower but cannot cancel.
+    by_differences: bool = False
 
     def origin(self, X: Matrix) -> Array:
         """The point to subtract from every row before taking inner products.

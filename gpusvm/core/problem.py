@@ -37,6 +37,44 @@ class Batch:
     def span(self, problem: int) -> slice:
         return slice(int(self.offsets[problem]), int(self.offsets[problem + 1]))
 
+    def sums(self, beta: Array) -> Array:
+        """(problems, groups)."""
+        starts = self.offsets[:-1]
+        return np.column_stack(
+            [np.add.reduceat(beta * (self.group == g), starts) for g in range(self.n_groups)]
+        )
+
+    def with_sums(self, beta: Array, sums: Array) -> Array:
+        """β moved within its bounds to have the given (problems, groups) sums.
+
+        Each variable in turn moves as far as it can, so that few of them change. Where the sums
+        allow it, only variables that move towards zero are used.
+        """
+        beta = beta.copy()
+        for group in range(self.n_groups):
+            mine = self.group == group
+            for outwards in (False, True):
+                missing = sums[:, group] - np.add.reduceat(beta * mine, self.offsets[:-1])
+                missing[
+                    np.abs(missing) < 1e-12 * np.add.reduceat(np.abs(beta), self.offsets[:-1])
+                ] = 0
+                if not missing.any():
+                    break
+                movers = np.flatnonzero(mine if outwards else mine & (beta != 0))
+                edges = np.searchsorted(movers, self.offsets)
+                wanted, now = np.repeat(missing, np.diff(edges)), beta[movers]
+                bound = np.where(wanted > 0, self.upper[movers], self.lower[movers])
+                if not outwards:
+                    bound = np.where(wanted * now < 0, 0.0, now)
+                room = np.minimum(np.abs(bound - now), np.abs(wanted))
+                earlier = np.append(0, np.cumsum(room))
+                earlier = earlier[:-1] - np.repeat(earlier[edges[:-1]], np.diff(edges))
+                move = np.clip(np.abs(wanted) - earlier, 0, room)
+                move[move < 1e-12 * np.abs(wanted)] = 0  # rounding must not make support vectors
+                whole_way = (move > 0) & (move >= np.abs(bound - now) * (1 - 1e-12))
+                beta[movers] = np.where(whole_way, bound, now + np.sign(wanted) * move)
+        return beta
+
 
 @dataclass(frozen=True)
 class State:
@@ -48,6 +86,23 @@ class State:
     steps: Array  # (problems,) int64: pair steps taken so far
     unapplied: Array  # (variables,) the part of β that f lacks, until a backend opens the problem
     errors: Array  # (problems,) the worst error that a float64 check has found in f
+
+    def only(self, problem: int) -> "State":
+        """One problem, as views of these arrays."""
+        batch, span, own = self.batch, self.batch.span(problem), slice(problem, problem + 1)
+        arrays = (batch.rows, batch.target, batch.lower, batch.upper, batch.start, batch.group)
+        rows, target, lower, upper, start, group = (each[span] for each in arrays)
+        alone = Batch(
+            np.array([0, len(rows)]), rows, target, lower, upper, start, group, batch.n_groups
+        )
+        return State(
+            alone,
+            self.beta[span],
+            self.f[span],
+            self.steps[own],
+            self.unapplied[span],
+            self.errors[own],
+        )
 
     def extremes(self) -> tuple[Array, Array]:
         """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""

@@ -13,12 +13,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from gpusvm.backends.choice import backend_for
+from gpusvm.backends.choice import backend_to_fit
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import KINDS, POLY, PRECOMPUTED, Kernel
+from gpusvm.core.kernel import KINDS, POLY, PRECOMPUTED, RBF, Kernel
 from gpusvm.estimators.inputs import on_host, read_rows, read_rows_and_targets, read_targets
 from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.solve import Settings, Solver
@@ -31,6 +31,7 @@ POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
 
 _LARGEST_VALUE = 1e150
+_CANCELLATION = 1e5  # of gamma · |x|²; past it, distances from norms lose too many digits
 _NOT_FINITE = (
     "The dual coefficients or intercepts are not finite. The input data may contain large values "
     "and need to be preprocessed."
@@ -103,9 +104,11 @@ class KernelMachine(Versioned):
         kernel = self._make_kernel(rows)
         rows = data.Vocabulary(rows).narrow(rows)
         tabled = kernel.kind == PRECOMPUTED
-        backend = backend_for(rows, self.device, 1 if tabled else rows.shape[0])
+        backend = backend_to_fit(rows, self.device, 1 if tabled else rows.shape[0], tabled)
         max_steps = None if self.max_iter < 0 else int(self.max_iter)
-        settings = Settings(float(self.tol), max_steps, bool(self.shrinking), bool(self.verbose))
+        settings = Settings(
+            float(self.tol), max_steps, bool(self.shrinking), bool(self.verbose), cache_bytes
+        )
         width = 1 if tabled else rows.size // rows.shape[0]
         fit = train(
             Solver(backend.kernel_matrix(rows, kernel, cache_bytes), kernel, width, settings)
@@ -141,6 +144,9 @@ class KernelMachine(Versioned):
         elif gamma == "auto":
             gamma = 1 / X.shape[1]
         kernel = Kernel(KINDS[self.kernel], float(gamma), float(self.coef0), int(self.degree))
+        if kernel.kind == RBF and kernel.gamma * X.shape[1] * peak**2 > _CANCELLATION:
+            cancels = not sparse.issparse(X) and kernel.gamma * data.largest_norm(X) > _CANCELLATION
+            return kernel._replace(by_differences=cancels)
         if kernel.kind == POLY:
             base = kernel.gamma * data.largest_norm(X) + abs(kernel.coef0)
             if base > _LARGEST_VALUE ** (2 / max(kernel.degree, 1)):
@@ -155,6 +161,10 @@ class KernelMachine(Versioned):
             message = (
                 f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing "
                 "your data with StandardScaler or MinMaxScaler."
+            )
+        elif fit.gaps.max() > 2 * self.tol and getattr(self, "C", 1) == np.inf:
+            message = (
+                "No hard margin was found, so C=inf has no solution on this data. Use a finite C."
             )
         elif fit.gaps.max() > 2 * self.tol:
             message = (
@@ -171,8 +181,31 @@ class KernelMachine(Versioned):
         outputs, vectors = np.nonzero(dual_coef)
         return vectors, outputs, dual_coef[outputs, vectors]
 
+    def _check_shapes(self, kernel: Kernel) -> None:
+        """The compiled loops trust them, and a loaded model may be damaged."""
+        n_vectors, n_classes = len(self.support_), max(len(self.n_support_), 2)
+        expected = {
+            "dual_coef_": (n_classes - 1, n_vectors),
+            "intercept_": (n_classes * (n_classes - 1) // 2,),
+            "support_vectors_": (0, 0)
+            if kernel.kind == PRECOMPUTED
+            else (n_vectors, self.shape_fit_[1]),
+        }
+        wrong = [name for name, shape in expected.items() if getattr(self, name).shape != shape]
+        if self.n_support_.sum() != n_vectors or self.n_support_.min() < 0:
+            wrong.append("n_support_")
+        if (
+            getattr(self, "n_features_in_", self.shape_fit_[1]) != self.shape_fit_[1]
+            and not self._callable
+        ):
+            wrong.append("n_features_in_")
+        if wrong:
+            raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
+
     def _prepare_prediction(self) -> None:
         kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
+        self._check_shapes(kernel)
+        vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
         if kernel.kind == PRECOMPUTED:
             picks = (np.ones(len(self.support_)), self.support_, np.arange(len(self.support_) + 1))
             vectors = sparse.csr_array(picks, (len(self.support_), self.shape_fit_[0]))

@@ -26,6 +26,7 @@ from gpusvm.training.pairs import fit_pairs
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.probability import class_probabilities
 
+_MOST_CLASSES = 4096  # eight million pairs
 _ONE_WEIGHTED_CLASS = "Invalid input - all samples with positive weights belong to the same class."
 
 
@@ -53,7 +54,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
         with fitting(self):
             rows, targets = self._read_training_set(X, y)
-            self.classes_, labels = read_classes(targets)
+            self.classes_, labels = read_classes(targets, _MOST_CLASSES)
             if (n_classes := len(self.classes_)) < 2:
                 raise ValueError(
                     f"The number of classes has to be greater than one; got {n_classes} class"

@@ -14,6 +14,8 @@ from gpusvm.backends.choice import from_gpu, is_device_name
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, canonical
 
+_MOST_ROWS, _MOST_FEATURES = 2**30 - 1, 2**31 - 2  # indices are int32, and regression has two a row
+_TRY_REGRESSION = "If y is a quantity rather than a label, use SVR or LinearSVR."
 _FORM: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "accept_sparse": "csr"}
 
 
@@ -51,6 +53,11 @@ def on_host(array: Any) -> Any:
 
 def _in_place(estimator: Any, X: Any) -> Any:
     """X as a DeviceArray if it can be used where it lies. Bad values get the host's errors."""
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2 and (shape[0] > _MOST_ROWS or shape[1] > _MOST_FEATURES):
+        raise ValueError(
+            f"X is {shape[0]:,} x {shape[1]:,}; the limit is {_MOST_ROWS:,} x {_MOST_FEATURES:,}."
+        )
     found = from_gpu(X)
     if not isinstance(found, DeviceArray):
         return X if found is None else found
@@ -75,11 +82,18 @@ def _is_finite(X: Array, ensure_all_finite: bool = True) -> bool:
     return not ensure_all_finite or (X.size <= 1 << 20 and bool(np.isfinite(X).all()))
 
 
-def read_classes(y: Array) -> tuple[Array, Array]:
+def read_classes(y: Array, most: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
     if y.dtype.kind not in "biuU":
-        check_classification_targets(y)
+        try:
+            check_classification_targets(y)
+        except ValueError as error:
+            raise ValueError(f"{error}\n{_TRY_REGRESSION}") from None
     classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) > most:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and at most {most:,} fit. {_TRY_REGRESSION}"
+        )
     if y.dtype.kind in "biuU" and 2 * len(classes) > len(y):
         check_classification_targets(y)  # for its warning
     return classes, labels

@@ -13,7 +13,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from gpusvm.backends.choice import backend_for
+from gpusvm.backends.choice import backend_for, backend_to_fit
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, as_dense
 from gpusvm.core.expansion import linear_expansion
@@ -31,6 +31,7 @@ from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.newton import ACCEPTED_GAP
 from gpusvm.training.linear import Problem, fit_linear
 
+_MOST_LONE_CLASSES = 4096  # more are allowed if they average two rows or more
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
 
 
@@ -42,7 +43,7 @@ class LinearMachine(Versioned):
         if self.dual != "auto":  # one solver serves both forms, but the same pairs are refused
             _get_liblinear_solver_type("ovr", "l2", self.loss, self.dual)
         bias = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        backend = backend_for(X, self.device, _PASSES * n_problems)
+        backend = backend_to_fit(X, self.device, _PASSES * n_problems)
         fit = fit_linear(backend, X, bias, problem, n_problems, loss, self.tol, self.max_iter)
         if not np.isfinite(fit.relative_gap):
             raise ValueError("The objective overflows float64. Scale the data, or lower C.")
@@ -110,7 +111,9 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
                 self.device_ = "cpu"
                 return super().fit(on_host(X), on_host(y), on_host(sample_weight))
             rows, targets = read_rows_and_targets(self, X, y)
-            self.classes_, labels = read_classes(targets)
+            self.classes_, labels = read_classes(
+                targets, max(len(targets) // 2, _MOST_LONE_CLASSES)
+            )
             if (n_classes := len(self.classes_)) < 2:
                 raise ValueError(
                     "This solver needs samples of at least 2 classes in the data, but the data "

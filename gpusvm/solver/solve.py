@@ -1,4 +1,4 @@
-"""Solving a batch: the cheapest precision first, and float64 for whatever that leaves."""
+"""Solving a batch in passes: float32, then float64, with second-order steps if SMO stalls."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
@@ -13,6 +14,7 @@ from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounds import run_rounds
+from gpusvm.solver.second_order.finish import Finisher
 
 # A problem within both limits runs in float64 throughout.
 _SMALL_SIZE = 1024
@@ -20,9 +22,10 @@ _SMALL_WORK = 2**27  # size² · features
 
 _AIM = 0.8  # of the tolerance, leaving room for the error check's corrections
 
-# A pass ends after this many steps a variable, and its progress is checked in float64.
-_STEPS_PER_PASS = 200
-_LEAST_STEPS_PER_PASS = 200_000
+# SMO has stalled once it has taken this many steps a variable. Later passes double its total.
+_STEPS_PER_VARIABLE = 50
+_LEAST_STEPS = 20_000
+_FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
 
 # From a state and its gaps, the share of tol that each problem's gap has to be within.
 Scale = Callable[[State, Array], Array]
@@ -34,6 +37,7 @@ class Settings:
     max_steps: int | None = None  # for each problem
     shrinking: bool = True
     verbose: bool = False
+    cache_bytes: int | None = None
     checked: bool = True  # False where float32's error is already known to be far below tol
 
 
@@ -55,68 +59,78 @@ class Solver:
         ``known`` is some β near the start and its f, from which the first f is found cheaply.
         """
         beta, f = known or (0.0, -batch.target)
-        steps = np.zeros(len(batch), np.int64)
-        state = State(
-            batch, batch.start.copy(), f.copy(), steps, batch.start - beta, np.zeros(len(batch))
-        )
+        steps, errors = np.zeros(len(batch), np.int64), np.zeros(len(batch))
+        state = State(batch, batch.start.copy(), f.copy(), steps, batch.start - beta, errors)
         return state, _Passes(self, state, scale).run()
 
 
 class _Passes:
     def __init__(self, solver: Solver, state: State, scale: Scale | None) -> None:
-        self._solver, self._settings, self._state, self._scale = (
-            solver,
-            solver.settings,
-            state,
-            scale,
-        )
+        self._matrix, self._settings = solver.matrix, solver.settings
+        self._state, self._scale = state, scale
         sizes = state.batch.sizes
         self._small = (sizes <= _SMALL_SIZE) & (sizes**2.0 * solver.n_features <= _SMALL_WORK)
         norms = None if self._small.all() else solver.matrix.norms()
         self._check = ErrorCheck(solver.matrix, state, norms)
         suits = norms is not None and float32_suits(solver.kernel, float(norms.max()))
         self._in_float32 = ~self._small & suits
-        self._bar = (
-            ProgressBar(len(sizes), solver.settings.tol) if solver.settings.verbose else None
-        )
+        self._bar = ProgressBar(len(sizes), self._settings.tol) if self._settings.verbose else None
 
     def run(self) -> Array:
-        state, tol, max_steps = self._state, self._settings.tol, self._settings.max_steps
-        pending = np.ones(len(state.batch), np.bool_)
-        tolerances = np.full(len(pending), tol)
+        state, pending = self._state, np.ones(len(self._state.batch), np.bool_)
+        tolerances = np.full(len(pending), self._settings.tol)
         best_gaps, best_objectives = np.full((2, len(pending)), np.inf)
+        fruitless, factored = np.zeros(len(pending), int), np.zeros(len(pending), np.bool_)
         while pending.any():
-            self._advance(pending, tolerances * _AIM)
-            gaps = state.gaps()
-            reached = gaps <= tolerances
-            if self._scale:
-                tolerances = tol * self._scale(state, gaps)
-            pending &= (gaps > tolerances) & (gaps < np.inf)
-            if max_steps is not None:
-                pending &= state.steps < max_steps
+            limits = self._step_limits()
+            self._run_smo(pending, tolerances * _AIM, limits)
+            gaps, wanted, pending = self._standing(pending)
             if not pending.any():
                 break
-            # A float64 pass that gains nothing has met the floor of its rounding.
+            reached = gaps <= tolerances  # but a scaled tolerance has tightened since
+            for problem in np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist():
+                budget = host_budget(self._settings.cache_bytes)
+                goal = float(wanted[problem] * _AIM)
+                factored[problem] = Finisher(
+                    self._matrix, state.only(problem), goal, budget
+                ).attempt()
+            gaps, tolerances, pending = self._standing(pending)
+
+            # A falling objective is progress only while second-order steps have yet to be tried.
             objectives = state.objectives()
-            gained = objectives + 1e-12 * np.abs(objectives) < best_objectives
-            gained &= gaps > tol  # a tighter, scaled tolerance may be chasing a margin that is zero
-            pending &= gained | reached | (gaps < best_gaps / 2)
-            best_gaps = np.where(self._in_float32, np.inf, np.minimum(best_gaps, gaps))
-            best_objectives = np.where(
-                self._in_float32, np.inf, np.minimum(best_objectives, objectives)
+            gained = (objectives + 1e-12 * np.abs(objectives) < best_objectives) & ~factored
+            fruitful = (gained & (gaps > self._settings.tol)) | reached | (gaps < best_gaps / 2)
+            fruitless = np.where(fruitful | self._in_float32, 0, fruitless + 1)
+            pending &= fruitless < _FRUITLESS_PASSES
+            best_gaps, best_objectives = (
+                np.fmin(best_gaps, gaps),
+                np.fmin(best_objectives, objectives),
             )
             self._in_float32 &= reached & (state.errors < tolerances)
         if self._bar:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps
 
-    def _advance(self, pending: Array, goals: Array) -> None:
-        state, matrix = self._state, self._solver.matrix
-        limits = state.steps + np.maximum(
-            _STEPS_PER_PASS * state.batch.sizes, _LEAST_STEPS_PER_PASS
+    def _standing(self, pending: Array) -> tuple[Array, Array, Array]:
+        """Each problem's gap and tolerance, and which of those pending may and must go on."""
+        state, settings = self._state, self._settings
+        gaps = state.gaps()
+        tolerances = settings.tol * (
+            self._scale(state, gaps) if self._scale else np.ones(len(gaps))
         )
-        if self._settings.max_steps is not None:
-            limits = np.minimum(limits, self._settings.max_steps)
+        pending = pending & (gaps > tolerances) & (gaps < np.inf)
+        if settings.max_steps is not None:
+            pending &= state.steps < settings.max_steps
+        return gaps, tolerances, pending
+
+    def _step_limits(self) -> Array:
+        steps, max_steps = self._state.steps, self._settings.max_steps
+        allowance = np.maximum(_STEPS_PER_VARIABLE * self._state.batch.sizes, _LEAST_STEPS)
+        limits = steps + np.clip(steps, allowance, 8 * allowance)
+        return limits if max_steps is None else np.minimum(limits, max_steps)
+
+    def _run_smo(self, pending: Array, goals: Array, limits: Array) -> None:
+        state, matrix = self._state, self._matrix
         drive = partial(
             run_rounds,
             sizes=state.batch.sizes,
@@ -131,12 +145,13 @@ class _Passes:
             (np.float32, in_float32),
             (np.float64, pending & ~self._small & ~in_float32),
         ]
+        first_pass = not state.steps.any()
         for precision, chosen in kinds:
             if not len(problems := np.flatnonzero(chosen)):
                 continue
             if not matrix.solve_whole(state, problems, precision, goals, limits):
                 matrix.in_waves(state, problems, precision, drive)
-            elif precision is np.float64:  # f came in one product, as the check would compute it
-                unsure &= ~chosen | (state.errors > 0)
+            elif precision is np.float64 and first_pass:  # f came in one product, as in the check
+                unsure &= ~chosen
         if self._settings.checked and unsure.any():
             self._check.correct(np.flatnonzero(unsure))

@@ -9,7 +9,6 @@ from gpusvm.core.arrays import Array, joined_ranges, offsets_of
 from gpusvm.core.problem import State
 from gpusvm.solver.precision import ERROR_SAFETY
 from gpusvm.solver.solve import Solver
-from gpusvm.training import formulations
 from gpusvm.training.penalty import Penalty, Variables
 
 FOLDS = 5
@@ -84,9 +83,7 @@ def _solve_folds(
 ) -> tuple[State, Array]:
     """The folds' state and margins. ``source`` is each variable's place in ``whole``."""
     batch, known = penalty.batch(variables), (whole.beta[source], whole.f[source])
-    groups = range(batch.n_groups)
-    sums = [np.add.reduceat(batch.start * (batch.group == g), batch.offsets[:-1]) for g in groups]
-    start = formulations.with_sums(batch, known[0] * (variables.weights > 0), np.column_stack(sums))
+    start = batch.with_sums(known[0] * (variables.weights > 0), batch.sums(batch.start))
     tol = max(solver.settings.tol, _FOLD_TOL)
     checked = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol
     rough = replace(solver, settings=replace(solver.settings, tol=tol, checked=checked))

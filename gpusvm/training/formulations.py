@@ -50,43 +50,18 @@ def one_class(rows: Array, weights: Array, nu: float) -> Batch:
     )
 
 
-def margins(state: State, gaps: Array) -> Array:
-    """What a ν-classifier's β is divided by, so that its margins lie at ±1.
+def margins(state: State, gaps: Array) -> tuple[Array, Array]:
+    """What a ν-classifier's β is divided by to put its margins at ±1, and the gaps on that scale.
 
-    The gap is a floor: a margin below it is not yet known to be there at all.
+    A margin within the gap, or within rounding, is not known to be there: its gap counts as 1.
+    An indefinite kernel can make it negative.
     """
-    thresholds = state.thresholds()
-    return np.maximum(np.maximum((thresholds[:, 0] - thresholds[:, 1]) / 2, gaps), 1e-150)
-
-
-def with_sums(batch: Batch, beta: Array, sums: Array) -> Array:
-    """β moved within its bounds to have the given (problems, groups) sums.
-
-    Each variable in turn moves as far as it can, so that few of them change. Where the sums allow
-    it, only variables that move towards zero are used.
-    """
-    beta = beta.copy()
-    for group in range(batch.n_groups):
-        mine = batch.group == group
-        for outwards in (False, True):
-            missing = sums[:, group] - np.add.reduceat(beta * mine, batch.offsets[:-1])
-            missing[np.abs(missing) < 1e-12 * np.add.reduceat(np.abs(beta), batch.offsets[:-1])] = 0
-            if not missing.any():
-                break
-            movers = np.flatnonzero(mine if outwards else mine & (beta != 0))
-            edges = np.searchsorted(movers, batch.offsets)
-            wanted, now = np.repeat(missing, np.diff(edges)), beta[movers]
-            bound = np.where(wanted > 0, batch.upper[movers], batch.lower[movers])
-            if not outwards:
-                bound = np.where(wanted * now < 0, 0.0, now)
-            room = np.minimum(np.abs(bound - now), np.abs(wanted))
-            earlier = np.append(0, np.cumsum(room))
-            earlier = earlier[:-1] - np.repeat(earlier[edges[:-1]], np.diff(edges))
-            move = np.clip(np.abs(wanted) - earlier, 0, room)
-            move[move < 1e-12 * np.abs(wanted)] = 0  # rounding must not make support vectors
-            whole_way = (move > 0) & (move >= np.abs(bound - now) * (1 - 1e-12))
-            beta[movers] = np.where(whole_way, bound, now + np.sign(wanted) * move)
-    return beta
+    positive, negative = state.thresholds().T
+    margin = (positive - negative) / 2
+    floor = np.maximum(gaps, 1e-15 * (np.abs(positive) + np.abs(negative)) + 1e-100)
+    known = np.abs(margin) > floor
+    margin = np.where(known, margin, floor)
+    return margin, np.where(known, gaps / np.abs(margin), 1.0)
 
 
 def _costs(C: float, weights: Array) -> Array:
@@ -112,5 +87,5 @@ def _signed(
     lower, upper = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
     batch = Batch(offsets, rows, target, lower, upper, zero, group, n_groups)
     if sums is not None:
-        batch.start[:] = with_sums(batch, zero, sums)
+        batch.start[:] = batch.with_sums(zero, sums)
     return batch

@@ -46,11 +46,8 @@ def fit_pairs(
         rows = by_class[places]
         signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
         variables = Variables(offsets_of(counts[sides])[::2].copy(), rows, signs, weights[rows])
-        state, raw_gaps, margins = penalty.solve(solver, penalty.batch(variables))
-        intercepts[some], gaps[some] = (
-            -state.thresholds().mean(axis=1) / margins,
-            raw_gaps / margins,
-        )
+        state, gaps[some], margins = penalty.solve(solver, penalty.batch(variables))
+        intercepts[some] = -state.thresholds().mean(axis=1) / margins
         steps[some], objectives[some] = state.steps, state.objectives() / margins**2
         if folds is not None:
             values = held_out_values(solver, penalty, variables, state, folds[places])

@@ -35,10 +35,13 @@ class Penalty:
     def solve(
         self, solver: Solver, batch: Batch, known: tuple[Array, Array] | None = None
     ) -> tuple[State, Array, Array]:
-        """The state, and the gaps and margins of its problems."""
+        """The state, and the gaps and margins of its models."""
         if self.nu is None:
             return *solver.solve(batch, None, known), np.ones(len(batch))
-        state, gaps = solver.solve(
-            batch, lambda *now: np.minimum(formulations.margins(*now), 1), known
-        )
-        return state, gaps, formulations.margins(state, gaps)
+        state, gaps = solver.solve(batch, _share_of_tol, known)
+        margins, scaled_gaps = formulations.margins(state, gaps)
+        return state, scaled_gaps, margins
+
+
+def _share_of_tol(state: State, gaps: Array) -> Array:
+    return np.minimum(np.abs(formulations.margins(state, gaps)[0]), 1)

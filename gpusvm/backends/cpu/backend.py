@@ -18,7 +18,7 @@ from gpusvm.backends.cpu.threads import share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cpu.workspace import CpuWorkspace
-from gpusvm.backends.memory import automatic_cache_bytes
+from gpusvm.backends.memory import available_bytes, host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
@@ -28,11 +28,20 @@ from gpusvm.core.problem import Batch, State
 
 _LARGEST_WHOLE = 2048
 _WHOLE_WORK = 3e8  # multiply-adds
+_PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
+_BYTES_PER_ROW = 200
+_ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
 class CpuBackend:
     name = "cpu"
+
+    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
+        needed = (0 if is_table else 8 * X.size) + _BYTES_PER_ROW * X.shape[0]
+        if needed < _ALWAYS_THERE or needed <= (available := available_bytes()):
+            return None
+        return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CpuMatrix":
         return CpuMatrix(X, kernel, cache_bytes)
@@ -48,7 +57,7 @@ class CpuMatrix:
     def __init__(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> None:
         self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
         self._origin = kernel.origin(X)
-        self._listed = mostly_zero(X, self._origin)
+        self._listed = mostly_zero(X, self._origin, kernel.by_differences)
         self._prepared: Values | None = None
         self._scratch: Scratch | None = None  # of the problems that get all threads
 
@@ -106,12 +115,16 @@ class CpuMatrix:
         fixed = variables_of(state, slice(None)), batch.offsets
 
         def run(start: int, stop: int) -> None:
-            tile, memory, some = (
-                new_tile(points),
-                small_memory(largest, values.dtype),
-                problems[start:stop],
+            own = new_tile(points), kernel, points, small_memory(largest, values.dtype)
+            calls = [
+                problems[a : min(a + _PROBLEMS_PER_CALL, stop)]
+                for a in range(start, stop, _PROBLEMS_PER_CALL)
+            ]
+            share_each(
+                lambda k: solve_each(*own, *fixed, calls[k], goals, step_limits, state.steps),
+                len(calls),
+                1,
             )
-            solve_each(tile, kernel, points, memory, *fixed, some, goals, step_limits, state.steps)
 
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
         return True
@@ -125,7 +138,7 @@ class CpuMatrix:
     ) -> None:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
         values, threads, sizes = self.values(precision), thread_count(), state.batch.sizes
-        budget = automatic_cache_bytes() if self._cache_bytes is None else self._cache_bytes
+        budget = host_budget(self._cache_bytes)
         families = _families(state.batch, problems)
         families.sort(key=lambda family: -sizes[family[0]])
         costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])

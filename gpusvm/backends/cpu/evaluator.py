@@ -21,7 +21,7 @@ class CpuEvaluator:
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
         self._origin = expansion.kernel.origin(vectors)
         self._columns = np.arange(vectors.shape[0], dtype=np.int32)
-        listed = mostly_zero(vectors, self._origin)
+        listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
         self._points = prepare(vectors, self._columns, self._origin, precision, listed)
         self._runs = expansion.runs(STRIP, precision)
         self._precision, self._lanes = precision, lanes_of(precision)

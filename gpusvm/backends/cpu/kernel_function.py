@@ -56,6 +56,17 @@ def _power(base: Vector, exponent: int, like: Array) -> Vector:
 
 
 @inlined
+def _rbf(kernel: Kernel, distance: Vector, like: Array) -> Vector:
+    return _exp2(distance * (-kernel.gamma * _LOG2_E), like)
+
+
+@inlined
+def apply_rbf_to_distances(kernel: Kernel, strip: Array, n_columns: int) -> None:
+    for at in range(0, n_columns * lane_count(strip), lane_count(strip)):
+        store(strip, at, _rbf(kernel, load(strip, at), strip))
+
+
+@inlined
 def apply_kernel(
     kernel: Kernel, strip: Array, lane_norms: Vector, norms: Array, columns: Array
 ) -> None:
@@ -67,7 +78,7 @@ def apply_kernel(
             distance = fma(load(strip, c * lanes), -2.0, both)
             if not _is_single(strip):
                 distance = if_above(both * DISTANCE_NOISE, distance, 0.0, distance)
-            store(strip, c * lanes, _exp2(distance * (-kernel.gamma * _LOG2_E), strip))
+            store(strip, c * lanes, _rbf(kernel, distance, strip))
     elif kernel.kind == POLY:
         for c in range(len(columns)):
             base = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)

@@ -35,12 +35,14 @@ def value_cost(points: Points) -> float:
     return (product + _KERNEL_FUNCTION_COST) * points.values.itemsize / 4
 
 
-def mostly_zero(X: Matrix, origin: Array) -> bool:
+def mostly_zero(X: Matrix, origin: Array, by_differences: bool = False) -> bool:
     """Whether inner products are faster over listed entries, as with one-hot features."""
     if issparse(X):
         return True
     sample = X[spread(len(X), 63)]
-    return bool(np.count_nonzero(sample != origin) * _LISTED_ENTRY_COST < sample.size)
+    return not by_differences and bool(
+        np.count_nonzero(sample != origin) * _LISTED_ENTRY_COST < sample.size
+    )
 
 
 def prepare(X: Matrix, rows: Array, origin: Array, precision: Precision, listed: bool) -> Points:

@@ -1,6 +1,7 @@
 """The memory in which one thread's problems keep their kernel values."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -28,7 +29,9 @@ class Scratch:
         all_rows = (
             size * round_up(size, _GRAIN) if values.worth_caching and size > self._side else 0
         )
-        memory = aligned_empty(min(self._side**2 + all_rows, allowed), values.dtype)
+        memory = _as_much_as_possible(
+            self._side**2, min(self._side**2 + all_rows, allowed), values.dtype
+        )
         self.block, self._spare = np.split(memory, [self._side**2])
         self._block_rows: Array = np.empty(0)
         self._cache: RowCache | None = None
@@ -56,3 +59,16 @@ class Scratch:
         if self._cache is None or not np.array_equal(self._cache.rows, rows):
             self._cache = RowCache(self.values, rows, self._spare)
         return self._cache
+
+
+def _as_much_as_possible(least: int, wanted: int, dtype: np.dtype) -> Array:
+    """A limit on address space, such as ``ulimit -v``, shows only when memory is asked for."""
+    size = wanted
+    while size > least:
+        with suppress(MemoryError):
+            np.empty(
+                2 * size if size < wanted else size, dtype
+            )  # once refused, leave as much again
+            return aligned_empty(size, dtype)
+        size //= 2
+    return aligned_empty(least, dtype)

@@ -123,4 +123,5 @@ def _run_together(drain: Callable[[list[BaseException]], None], threads: int) ->
         failure.append(error)
     if failure:
         wait([helper for helper in helpers if not helper.cancel()])
-        raise failure.pop(0)
+        del failure[1:]  # their tracebacks would keep the job's memory alive
+        raise failure.pop()

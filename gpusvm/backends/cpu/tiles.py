@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.jit import called, inlined
-from gpusvm.backends.cpu.kernel_function import apply_kernel
+from gpusvm.backends.cpu.kernel_function import apply_kernel, apply_rbf_to_distances
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
     SQUARE,
@@ -156,6 +156,17 @@ def _listed_products(tile: Tile, points: Points, columns: Array) -> None:
         store(tile.strip, c * lanes, sums)
 
 
+@inlined
+def _distances(tile: Tile, points: Points, columns: Array) -> None:
+    lanes = lane_count(tile.panel)
+    for c in range(len(columns)):
+        x, sums = points.values[points.starts[columns[c]] :], splat(tile.panel, 0.0)
+        for k in range(points.n_features):
+            difference = load(tile.panel, k * lanes) - x[k]
+            sums = fma(difference, difference, sums)
+        store(tile.strip, c * lanes, sums)
+
+
 @called
 def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> None:
     """strip[c] = K(the panel's rows, points[columns[c]]), for at most STRIP columns.
@@ -164,6 +175,10 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
     """
     if points.listed:
         _listed_products(tile, points, columns)
+    elif kernel.by_differences and tile.strip.itemsize == 8:
+        _distances(tile, points, columns)
+        apply_rbf_to_distances(kernel, tile.strip, len(columns))
+        return
     else:
         _dense_products(tile, points, columns)
     apply_kernel(kernel, tile.strip, load(tile.norms, 0), points.norms, columns)

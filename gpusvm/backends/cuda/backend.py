@@ -27,6 +27,13 @@ class CudaBackend:
     def __init__(self, device: Device) -> None:
         self._device, self.name = device, device.name
 
+    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
+        placed = 0 if isinstance(X, DeviceArray) else X.dtype.itemsize
+        needed = (placed + (0 if is_table else 8)) * X.size + 2 * BYTES_PER_VARIABLE * X.shape[0]
+        if needed <= (free := self._device.free_bytes()):
+            return None
+        return f"The fit needs {needed:,} bytes on {self.name}, and {free:,} are free."
+
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CudaMatrix":
         return CudaMatrix(self._device, X, kernel, cache_bytes)
 
@@ -65,6 +72,7 @@ class CudaMatrix:
         if self._is_table:
             points = self.points(np.float64)
         else:
+            self._prepared = None  # cheap to make again, and room may be short
             needed, products = renumbered(products)
             points = self._rows.prepare(self._origin, np.float64, needed)
         needs = np.array([16 * (len(each.rows) + len(each.columns)) for each in products])
@@ -102,12 +110,13 @@ class CudaMatrix:
         drive: Callable[[Workspace, Array], None],
     ) -> None:
         points, itemsize = self.points(precision), np.dtype(precision).itemsize
-        budget, sizes = self._budget(), state.batch.sizes[problems]
-        fitting = max(math.isqrt(budget // itemsize) // WARP, 1) * WARP
-        q = min(LARGEST_WORKING_SET, round_up(int(sizes.max()), WARP), fitting)
-        fixed = q * q * itemsize + 8 * weights_per_job(self._kernel, points)
-        for piece in self._waves(fixed + sizes * BYTES_PER_VARIABLE, budget):
-            wave = problems[piece]
+        fixed = 8 * weights_per_job(self._kernel, points)
+        while len(problems):
+            budget, sizes = self._budget(), state.batch.sizes[problems]  # others may share the card
+            fitting = max(math.isqrt(budget // itemsize) // WARP, 1) * WARP
+            q = min(LARGEST_WORKING_SET, round_up(int(sizes.max()), WARP), fitting)
+            piece = next(self._waves(q * q * itemsize + fixed + sizes * BYTES_PER_VARIABLE, budget))
+            wave, problems = problems[piece], problems[piece.stop :]
             drive(CudaWorkspace(self._device, self._kernel, points, state, wave, q), wave)
 
     def _budget(self) -> int:

@@ -92,6 +92,12 @@ def gpu_is_present() -> bool:
 
 def open_device(index: int | None) -> Device:
     """The GPU with this index, or CuPy's current one, once it has compiled and run a kernel."""
+    cache = Path(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")))
+    nearest = next(
+        folder for folder in (cache, *cache.absolute().parents) if os.path.exists(folder)
+    )
+    if not os.access(nearest, os.W_OK):  # CuPy would fail on import, in making the folder
+        os.environ.update(CUPY_CACHE_DIR=str(nearest), CUPY_CACHE_IN_MEMORY="1")
     try:
         cupy = import_module("cupy")
     except (ImportError, OSError) as error:

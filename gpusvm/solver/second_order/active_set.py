@@ -1,0 +1,75 @@
+"""An active-set method on a dense block: exact bounds, and Newton steps on the free variables."""
+
+import numpy as np
+
+from gpusvm.core.arrays import Array
+from gpusvm.solver.second_order.interior_point import Box
+
+_GUARD = 8 * np.finfo(np.float64).eps
+_WORK = 2e11  # Σ free³ over the steps
+_STEP_OVERHEAD = 150**3  # in the same units
+_PATIENCE = 6  # Newton steps on one free set that leave it unlevel
+
+
+def polish(block: Array, box: Box, goal: float) -> Array:
+    """A feasible β that is no worse than the box's, and within ``goal`` if the work allows."""
+    beta, f, A = box.beta.copy(), box.f.copy(), box.memberships()
+    free = (box.lower < beta) & (beta < box.upper)
+    work, repeats = 0.0, 0
+    for _ in range(5 * len(beta)):
+        level = all(np.ptp(f[mine]) <= goal / 2 for mine in (A > 0) & free if mine.any())
+        if level or repeats >= _PATIENCE:
+            entering = _worst_pair(beta, f, box, A, goal)
+            if free[entering].all():
+                break
+            free[entering], repeats = True, 0
+        moving = np.flatnonzero(free)
+        work += len(moving) ** 3 + _STEP_OVERHEAD
+        direction = _newton_step(block[np.ix_(moving, moving)], f[moving], A[:, moving])
+        if work > _WORK or not np.isfinite(direction).all():
+            break
+        bounds = np.where(direction > 0, box.upper[moving], box.lower[moving])
+        room = np.divide(
+            bounds - beta[moving], direction, out=np.full(len(moving), np.inf), where=direction != 0
+        )
+        step = min(room.min(), 1.0)
+        blocked = room <= step
+        moved = np.where(blocked, bounds, beta[moving] + step * direction)
+        moved = np.clip(moved, box.lower[moving], box.upper[moving])
+        f += (moved - beta[moving]) @ block[moving]
+        beta[moving], free[moving[blocked]] = moved, False
+        repeats += not blocked.any()
+    return beta
+
+
+def _worst_pair(beta: Array, f: Array, box: Box, A: Array, goal: float) -> list[int]:
+    """The most violating pair, or nothing if it is within ``goal``."""
+    rising = np.where((A > 0) & (beta < box.upper), f, np.inf)
+    falling = np.where((A > 0) & (beta > box.lower), f, -np.inf)
+    gaps = falling.max(axis=1) - rising.min(axis=1)
+    worst = gaps.argmax()
+    return [rising[worst].argmin(), falling[worst].argmax()] if gaps[worst] > goal else []
+
+
+def _newton_step(K: Array, f: Array, A: Array) -> Array:
+    """The minimiser with each group's sum fixed. Along a flat direction it is merely very long.
+
+    Each group's shortest row makes up the sum, which also takes out what its rows have in common.
+    """
+    diagonal = np.abs(K.diagonal()) + np.finfo(np.float64).tiny ** 0.5
+    partner = np.where(A > 0, diagonal, np.inf).argmin(axis=1)[A.argmax(axis=0)]
+    others = np.flatnonzero(partner != np.arange(len(f)))
+    partner = partner[others]
+    across = K[others] - K[partner]
+    reduced = across[:, others] - across[:, partner]
+    reduced[np.diag_indices(len(others))] += _GUARD * diagonal[others]
+    slope = f[others] - f[partner]
+    try:
+        step = np.linalg.solve(reduced, -slope)
+    except np.linalg.LinAlgError:
+        return np.full(len(f), np.nan)
+    direction = np.zeros(len(f))
+    direction[others] = (
+        step if step @ slope < 0 else -step
+    )  # rounding can bend a flat direction down
+    return direction - np.bincount(partner, direction[others], len(f))

@@ -1,0 +1,113 @@
+"""One attempt to finish a stalled problem.
+
+An interior-point method on a low-rank kernel finds which variables belong at their bounds, where
+SMO's small blocks would zigzag. An active-set method on the true kernel then removes what is left.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusvm.backends.protocol import KernelMatrix
+from gpusvm.core.arrays import Array
+from gpusvm.core.problem import State
+from gpusvm.solver.precision import recompute
+from gpusvm.solver.second_order.active_set import polish
+from gpusvm.solver.second_order.factor import kernel_block, low_rank
+from gpusvm.solver.second_order.interior_point import Box, solve_box
+
+_RANK_PER_EFFORT = 110  # times √(steps a variable): costs a few times what SMO has had so far
+_LEAST_RANK = 64
+_LARGEST_BLOCK = 4000
+_POLISHES = 6
+_FACTOR_ERROR = 0.1  # that the factor's residual may put into f, in tolerances
+_LARGEST_TERM = 1e16  # of β · K, in tolerances; rounding swamps a sum of larger ones
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """``state`` holds one problem, and is changed only for the better."""
+
+    matrix: KernelMatrix
+    state: State
+    goal: float
+    budget: int  # bytes
+
+    def attempt(self) -> bool:
+        """Returns whether the whole problem was factored, so that more effort would not help."""
+        state, batch = self.state, self.state.batch
+        self._recompute()
+        beta, f = state.beta.copy(), state.f.copy()
+        movable = np.flatnonzero(batch.lower < batch.upper)
+        effort = int(_RANK_PER_EFFORT * math.sqrt(state.steps[0] / len(beta)))
+        max_rank = max(min(effort, self.budget // (16 * len(movable)), _LARGEST_BLOCK), _LEAST_RANK)
+        largest_block = max(min(math.isqrt(self.budget // 32), _LARGEST_BLOCK), _LEAST_RANK)
+        with np.errstate(all="ignore"):  # a result that overflowed fails the test below
+            factored = self._interior_point(movable, max_rank)
+            if (
+                not factored
+                and (near := self._near_the_gap(min(3 * effort, largest_block))) is not None
+            ):
+                self._interior_point(near, len(near))
+            for _ in range(_POLISHES):
+                before = state.gaps()[0]
+                if before <= self.goal or (near := self._near_the_gap(largest_block)) is None:
+                    break
+                block = kernel_block(self.matrix, batch.rows[near], batch.rows[near])
+                self._move(near, polish(block, self._box(near), self.goal))
+                if len(near) == len(movable) and not state.gaps()[0] < before / 2:
+                    break
+            gain = (beta - state.beta) @ (f + state.f) / 2
+        if not (gain > 0 or state.gaps()[0] <= self.goal) or not np.isfinite(state.f).all():
+            state.beta[:], state.f[:] = beta, f
+        return factored
+
+    def _interior_point(self, variables: Array, max_rank: int) -> bool:
+        box = self._box(variables)
+        widths = np.minimum(box.upper - box.lower, 1e6 * np.abs(box.beta).max())
+        allowed_error = _FACTOR_ERROR * self.goal / max(math.hypot(*widths), 1e-300)
+        factor = low_rank(self.matrix, self.state.batch.rows[variables], allowed_error, max_rank)
+        if factor is None:
+            return False
+        lengths = np.einsum("ij,ij->j", factor, factor)
+        reach = np.maximum(_LARGEST_TERM * self.goal / (lengths + 1e-300), 10 * np.abs(box.beta))
+        reach = np.where(
+            np.isinf(box.upper - box.lower), np.minimum(reach, 1e6 * np.abs(box.beta).max()), reach
+        )
+        box = box._replace(lower=np.maximum(box.lower, -reach), upper=np.minimum(box.upper, reach))
+        self._move(variables, solve_box(factor, box, self.goal))
+        return True
+
+    def _near_the_gap(self, limit: int) -> Array | None:
+        """The free variables and those closest to violating; None if too many are free."""
+        state, batch = self.state, self.state.batch
+        at_lower, at_upper = state.beta <= batch.lower, state.beta >= batch.upper
+        n_free = np.count_nonzero(~at_lower & ~at_upper)
+        if n_free > 0.9 * limit:
+            return None
+        excess = state.f - state.thresholds()[0, batch.group]
+        slack = np.select(
+            [at_lower & at_upper, at_lower, at_upper], [np.inf, excess, -excess], -np.inf
+        )
+        count = min(2 * n_free + 600, limit, np.count_nonzero(slack < np.inf))
+        return np.sort(np.argsort(slack, kind="stable")[:count])
+
+    def _box(self, variables: Array) -> Box:
+        state, batch = self.state, self.state.batch
+        return Box(
+            *(
+                each[variables]
+                for each in (state.beta, state.f, batch.lower, batch.upper, batch.group)
+            )
+        )
+
+    def _move(self, variables: Array, beta: Array) -> None:
+        state, batch = self.state, self.state.batch
+        if np.isfinite(beta).all():
+            state.beta[variables] = np.clip(beta, batch.lower[variables], batch.upper[variables])
+            state.beta[:] = batch.with_sums(state.beta, batch.sums(batch.start))
+            self._recompute()
+
+    def _recompute(self) -> None:
+        recompute(self.matrix, self.state, np.zeros(1, int), [np.arange(len(self.state.f))])
