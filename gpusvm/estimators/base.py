@@ -18,24 +18,18 @@ from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import KINDS, POLY, PRECOMPUTED, RBF, Kernel
+from gpusvm.core.kernel import KINDS, PRECOMPUTED, Kernel
 from gpusvm.estimators.inputs import on_host, read_rows, read_rows_and_targets, read_targets
 from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
+from gpusvm.training.kernel_setup import NOT_FINITE, kernel_for
 from gpusvm.training.prediction import Predictor
 
 Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
-
-_LARGEST_VALUE = 1e150
-_CANCELLATION = 1e5  # of gamma · |x|²; past it, distances from norms lose too many digits
-_NOT_FINITE = (
-    "The dual coefficients or intercepts are not finite. The input data may contain large values "
-    "and need to be preprocessed."
-)
 
 
 class KernelMachine(Versioned):
@@ -101,7 +95,10 @@ class KernelMachine(Versioned):
         """Run ``train`` on a solver for X, and set the fitted attributes that all models have."""
         cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
         rows = data.dense_if_cheap(X, cache_bytes)
-        kernel = self._make_kernel(rows)
+        name = "precomputed" if callable(self.kernel) else self.kernel
+        kernel, value_bound = kernel_for(
+            rows, name, self.gamma, float(self.coef0), int(self.degree)
+        )
         rows = data.Vocabulary(rows).narrow(rows)
         tabled = kernel.kind == PRECOMPUTED
         backend = backend_to_fit(rows, self.device, 1 if tabled else rows.shape[0], tabled)
@@ -111,7 +108,13 @@ class KernelMachine(Versioned):
         )
         width = 1 if tabled else rows.size // rows.shape[0]
         fit = train(
-            Solver(backend.kernel_matrix(rows, kernel, cache_bytes), kernel, width, settings)
+            Solver(
+                backend.kernel_matrix(rows, kernel, cache_bytes),
+                kernel,
+                width,
+                settings,
+                value_bound,
+            )
         )
 
         self.fit_status_ = self._judge_convergence(fit)
@@ -132,31 +135,10 @@ class KernelMachine(Versioned):
         self._prepare_prediction()
         return fit
 
-    def _make_kernel(self, X: Matrix) -> Kernel:
-        if callable(self.kernel) or self.kernel == "precomputed":
-            return Kernel(PRECOMPUTED, 0.0)
-        if (peak := data.peak(X)) > _LARGEST_VALUE:
-            raise ValueError(f"{_NOT_FINITE} Squares of values near {peak:.0e} overflow float64.")
-        gamma = self.gamma
-        if gamma == "scale":
-            variance = data.variance(X)
-            gamma = 1 / (X.shape[1] * variance) if variance > _LARGEST_VALUE**-2 else 1.0
-        elif gamma == "auto":
-            gamma = 1 / X.shape[1]
-        kernel = Kernel(KINDS[self.kernel], float(gamma), float(self.coef0), int(self.degree))
-        if kernel.kind == RBF and kernel.gamma * X.shape[1] * peak**2 > _CANCELLATION:
-            cancels = not sparse.issparse(X) and kernel.gamma * data.largest_norm(X) > _CANCELLATION
-            return kernel._replace(by_differences=cancels)
-        if kernel.kind == POLY:
-            base = kernel.gamma * data.largest_norm(X) + abs(kernel.coef0)
-            if base > _LARGEST_VALUE ** (2 / max(kernel.degree, 1)):
-                raise ValueError(f"{_NOT_FINITE} {base:.3g} ** {kernel.degree} overflows float64.")
-        return kernel
-
     def _judge_convergence(self, fit: Fit) -> int:
         """Raise if the fit overflowed, and warn if it stopped short. Returns ``fit_status_``."""
         if not all(np.isfinite(each).all() for each in (fit.gaps, fit.dual_coef, fit.intercepts)):
-            raise ValueError(f"{_NOT_FINITE} The solver's values overflow float64.")
+            raise ValueError(f"{NOT_FINITE} The solver's values overflow float64.")
         if 0 <= self.max_iter <= fit.steps.max():
             message = (
                 f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing "

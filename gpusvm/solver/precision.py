@@ -8,6 +8,7 @@ from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, TANIMOTO, Kernel
 from gpusvm.core.problem import State
 
 _EPSILON = float(np.finfo(np.float32).eps)
+_FLOAT64_EPSILON = float(np.finfo(np.float64).eps)
 _WORST_VALUE_ERROR = 1e-3  # past this, a float32 solution is not even a useful start
 _SAFE_RANGE = (1e-15, 1e15)  # squares of these are still normal float32 numbers
 _PROBES = 16  # of each sort
@@ -43,6 +44,37 @@ def recompute(matrix: KernelMatrix, state: State, problems: Array, variables: li
         changes[k] = np.abs(exact - state.f[chosen]).max(initial=0.0)
         state.f[chosen] = exact
     return changes
+
+
+def float64_noise(
+    matrix: KernelMatrix, state: State, value_bound: float, tolerances: Array
+) -> Array:
+    """How far rounding alone moves each problem's f; zero where it is far below the tolerance.
+
+    It is measured, by summing a sample of f a second time, backwards and with other last digits.
+    """
+    batch, noise = state.batch, np.zeros(len(state.batch))
+    bounds = (
+        _FLOAT64_EPSILON * value_bound * np.add.reduceat(np.abs(state.beta), batch.offsets[:-1])
+    )
+    for problem in np.flatnonzero((bounds > tolerances / 4) & (bounds < np.inf)).tolist():
+        span = batch.span(problem)
+        beta, rows = state.beta[span], batch.rows[span]
+        support, free = (
+            np.flatnonzero(beta),
+            np.flatnonzero((batch.lower[span] < beta) & (beta < batch.upper[span])),
+        )
+        probes = rows[
+            np.append(free[spread(len(free), 2 * _PROBES)], support[spread(len(support), _PROBES)])
+        ]
+        first, second = matrix.multiply(
+            [
+                Product(probes, rows[support], beta[support]),
+                Product(probes, rows[support[::-1]], 3 * beta[support[::-1]]),
+            ]
+        )
+        noise[problem] = (np.abs(first - second / 3) + _FLOAT64_EPSILON * np.abs(first)).max()
+    return noise
 
 
 class ErrorCheck:

@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
-from gpusvm.solver.precision import ErrorCheck, float32_suits
+from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounds import run_rounds
 from gpusvm.solver.second_order.finish import Finisher
@@ -49,6 +49,7 @@ class Solver:
     kernel: Kernel
     n_features: int
     settings: Settings
+    value_bound: float = 1.0  # on the magnitude of kernel values
 
     def solve(
         self, batch: Batch, scale: Scale | None = None, known: tuple[Array, Array] | None = None
@@ -67,7 +68,7 @@ class Solver:
 class _Passes:
     def __init__(self, solver: Solver, state: State, scale: Scale | None) -> None:
         self._matrix, self._settings = solver.matrix, solver.settings
-        self._state, self._scale = state, scale
+        self._state, self._scale, self._value_bound = state, scale, solver.value_bound
         sizes = state.batch.sizes
         self._small = (sizes <= _SMALL_SIZE) & (sizes**2.0 * solver.n_features <= _SMALL_WORK)
         norms = None if self._small.all() else solver.matrix.norms()
@@ -112,16 +113,17 @@ class _Passes:
         return gaps
 
     def _standing(self, pending: Array) -> tuple[Array, Array, Array]:
-        """Each problem's gap and tolerance, and which of those pending may and must go on."""
+        """Each problem's gap, rounding included; its tolerance; and whether it is to go on."""
         state, settings = self._state, self._settings
         gaps = state.gaps()
         tolerances = settings.tol * (
             self._scale(state, gaps) if self._scale else np.ones(len(gaps))
         )
-        pending = pending & (gaps > tolerances) & (gaps < np.inf)
+        noise = 2 * float64_noise(self._matrix, state, self._value_bound, tolerances)  # at each end
+        pending = pending & (gaps > np.maximum(tolerances, 2 * noise)) & (gaps < np.inf)
         if settings.max_steps is not None:
             pending &= state.steps < settings.max_steps
-        return gaps, tolerances, pending
+        return gaps + noise, tolerances, pending
 
     def _step_limits(self) -> Array:
         steps, max_steps = self._state.steps, self._settings.max_steps

@@ -6,6 +6,7 @@ from gpusvm.backends.protocol import KernelMatrix, Product
 from gpusvm.core.arrays import Array, spread
 
 _PIVOTS_PER_DRAW = 96
+_LEEWAY = 30  # a factor this much short of the allowed error is still worth a try
 _NOISE = 32 * np.finfo(np.float64).eps  # of a residual, relative to its row's own kernel value
 
 
@@ -47,7 +48,7 @@ def low_rank(
         left = residual[np.arange(len(drawn)), drawn]
         while (left > floor).any():
             if rank == len(factor):
-                return factor if rank == len(rows) else None
+                return factor if rank == len(rows) or left.max() < _LEEWAY * allowed_error else None
             best = int(np.where(left > floor, left, 0).argmax())
             line = residual[best] - factor[before:rank, drawn[best]] @ factor[before:rank]
             factor[rank] = line / np.sqrt(left[best])

@@ -21,8 +21,8 @@ _RANK_PER_EFFORT = 110  # times √(steps a variable): costs a few times what SM
 _LEAST_RANK = 64
 _LARGEST_BLOCK = 4000
 _POLISHES = 6
-_FACTOR_ERROR = 0.1  # that the factor's residual may put into f, in tolerances
-_LARGEST_TERM = 1e16  # of β · K, in tolerances; rounding swamps a sum of larger ones
+_FACTOR_ERROR = 1000  # a loose bound on the residual's share of f, in tolerances; polishing ends it
+_LARGEST_TERM = 1e19  # of β · K, in tolerances; a sum of larger ones is all rounding
 
 
 @dataclass(frozen=True)

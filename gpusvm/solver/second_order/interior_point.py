@@ -9,8 +9,8 @@ from gpusvm.core.arrays import Array
 
 _MOST_STEPS = 80
 _TO_BOUNDARY = 0.995
-_COLUMNS_PER_PRODUCT = 4096  # bounds the copy that scaling needs, and the wait for Ctrl-C
-_GUARD = 8 * np.finfo(np.float64).eps  # keeps the barrier's diagonal above the matrix's rounding
+_COLUMNS_PER_PRODUCT = 2048  # bounds the copy that scaling needs, and the wait for Ctrl-C
+_GUARD = 64 * np.finfo(np.float64).eps  # keeps the normal equations positive
 
 
 class Box(NamedTuple):
@@ -28,29 +28,26 @@ class Box(NamedTuple):
 
 
 class _NewtonSystem:
-    """Solves (FᵀF + diag(d)) x + Aᵀy = b with A x = c, by Woodbury's identity."""
+    """Solves diag(d) x + Mᵀy = b and M x - J y = c. J keeps the first ``rank`` entries of y."""
 
-    def __init__(self, stacked: Array, rank: int, d: Array) -> None:
-        self._stacked, self._rank, self._d = stacked, rank, d
-        small = np.diag(np.arange(len(stacked)) < rank) * 1.0
+    def __init__(self, M: Array, rank: int, d: Array) -> None:
+        self._M, self._d, self._J = M, d, 1.0 * (np.arange(len(M)) < rank)
+        small = np.diag(self._J)
         for first in range(0, len(d), _COLUMNS_PER_PRODUCT):
             part = slice(first, first + _COLUMNS_PER_PRODUCT)
-            scaled = stacked[:, part] / np.sqrt(d[part])
+            scaled = M[:, part] / np.sqrt(d[part])
             small += scaled @ scaled.T
         small[np.diag_indices(len(small))] *= 1 + _GUARD
         self._cholesky = (np.linalg.cholesky(small).T, False)
 
     def solve(self, b: Array, c: Array) -> tuple[Array, Array]:
-        F, A = self._stacked[: self._rank], self._stacked[self._rank :]
         x, y = self._once(b, c)
-        more_x, more_y = self._once(b - (F @ x) @ F - self._d * x - y @ A, c - A @ x)
+        more_x, more_y = self._once(b - self._d * x - y @ self._M, c - self._M @ x + self._J * y)
         return x + more_x, y + more_y
 
     def _once(self, b: Array, c: Array) -> tuple[Array, Array]:
-        right = self._stacked @ (b / self._d)
-        right[self._rank :] -= c
-        both = cho_solve(self._cholesky, right, check_finite=False)
-        return (b - both @ self._stacked) / self._d, both[self._rank :]
+        y = cho_solve(self._cholesky, self._M @ (b / self._d) - c, check_finite=False)
+        return (b - y @ self._M) / self._d, y
 
 
 def solve_box(factor: Array, box: Box, tol: float) -> Array:
@@ -58,19 +55,16 @@ def solve_box(factor: Array, box: Box, tol: float) -> Array:
 
     Bounds must be finite and distinct. Snapping leaves the sums slightly off.
     """
-    A = box.memberships()
-    stacked, guard = np.vstack([factor, A]), _GUARD * np.einsum("ij,ij->j", factor, factor)
+    stacked, rank = np.vstack([factor, box.memberships()]), len(factor)
     sides = np.array([[1.0], [-1.0]])  # how a rise in β changes the slack to each bound
-    slack, multipliers = np.tile((box.upper - box.lower) / 2, (2, 1)), np.zeros(len(A))
+    slack = np.tile((box.upper - box.lower) / 2, (2, 1))
+    force = np.maximum(sides * box.f, 0) + np.abs(box.f).mean() + tol
+    # factor · Δ, then the sums' multipliers. As unknowns of their own they keep β's rounding out.
+    multipliers = np.zeros(len(stacked))
 
     def position() -> Array:
         return np.where(slack[0] < slack[1], box.lower + slack[0], box.upper - slack[1])
 
-    def gradient(beta: Array) -> Array:
-        return box.f + (factor @ (beta - box.beta)) @ factor + multipliers @ A
-
-    first = gradient(position())
-    force = np.maximum(sides * first, 0) + np.abs(first).mean() + tol
     history = [(np.inf, slack / force)]
     for _ in range(_MOST_STEPS):
         beta, mu = position(), float(np.mean(slack * force))
@@ -79,15 +73,12 @@ def solve_box(factor: Array, box: Box, tol: float) -> Array:
         if not mu > 1e-7 * tol * np.abs(beta).mean():
             break
         try:
-            system = _NewtonSystem(stacked, len(factor), (force / slack).sum(axis=0) + guard)
+            system = _NewtonSystem(stacked, rank, (force / slack).sum(axis=0))
         except np.linalg.LinAlgError:
             break
-        downhill, drift, aim, length = (
-            -gradient(beta),
-            A @ (box.beta - beta),
-            np.zeros_like(slack),
-            0.0,
-        )
+        downhill, drift = -box.f - multipliers @ stacked, stacked @ (box.beta - beta)
+        drift[:rank] += multipliers[:rank]
+        aim, length = np.zeros_like(slack), 0.0
         for correcting in (False, True):
             move, more_multipliers = system.solve(
                 downhill + (sides * aim / slack).sum(axis=0), drift
