@@ -18,8 +18,8 @@ from typing import Any
 
 _ROOT = Path(__file__).parents[1]
 _TOTAL_SECONDS = 465
-_TEST_SECONDS = 200
-_SANITIZER_SECONDS = 40  # for each tool
+_TEST_SECONDS = 180
+_SANITIZER_SECONDS = 60  # for each tool
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--gpu", "-p", "no:cacheprovider"]
 _DESCRIBE_GPU = """

@@ -110,6 +110,7 @@ def test_unscaled_data_converges(loss):
 
 @pytest.mark.parametrize("params", [{"penalty": "l1"}, {"multi_class": "crammer_singer"}])
 @pytest.mark.usefixtures("gpu")
+@pytest.mark.filterwarnings("ignore:Liblinear failed")
 def test_l1_and_crammer_singer_are_scikit_learns(params):
     X, y = blobs(90, n_classes=3)
     params = {**params, "random_state": 0, "C": 0.1}

@@ -61,6 +61,13 @@ def test_any_sparse_layout_gives_the_same_bits(device, name, convert):
     assert_array_equal(model.fit(convert(X), y).decision_function(convert(X)), expected)
 
 
+def test_integer_duplicates_are_not_summed_in_the_callers_arrays():
+    X = sparse.csr_array(([1, 2, 3, 4], [1, 1, 0, 0], [0, 2, 4]), (2, 2))
+    model = SVC().fit(X, [0, 1])
+    assert X.data.tolist() == [1, 2, 3, 4]
+    assert model.support_vectors_.toarray().tolist() == [[0, 3], [7, 0]]
+
+
 @pytest.mark.parametrize("name", NAMES[:5])
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_memory_follows_the_entries_of_very_wide_data(name, kernel):

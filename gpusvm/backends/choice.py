@@ -54,13 +54,16 @@ def from_gpu(array: Any) -> DeviceArray | Array | None:
 
     None for anything that is not on a GPU.
     """
-    where = getattr(array, "__dlpack_device__", None)
-    if where is None or where()[0] not in _DLPACK_CUDA:
+    try:
+        kind, index = array.__dlpack_device__()
+    except (AttributeError, TypeError):  # Arrow's text arrays have the method, and refuse
+        return None
+    if kind not in _DLPACK_CUDA:
         return None
     from gpusvm.backends.cuda import driver
     from gpusvm.backends.cuda.array import adopt
 
-    return adopt(driver.open_device(where()[1]), array)
+    return adopt(driver.open_device(index), array)
 
 
 def open_backend(device: str) -> Backend:

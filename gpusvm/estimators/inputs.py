@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, validate_data
@@ -58,6 +59,8 @@ def _in_place(estimator: Any, X: Any) -> Any:
         raise ValueError(
             f"X is {shape[0]:,} x {shape[1]:,}; the limit is {_MOST_ROWS:,} x {_MOST_FEATURES:,}."
         )
+    if issparse(X):  # before SciPy's astype, which would sum duplicates in the caller's arrays
+        return canonical(X) if X.format == "csr" else X
     found = from_gpu(X)
     if not isinstance(found, DeviceArray):
         return X if found is None else found

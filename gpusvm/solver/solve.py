@@ -26,6 +26,7 @@ _AIM = 0.8  # of the tolerance, leaving room for the error check's corrections
 _STEPS_PER_VARIABLE = 50
 _LEAST_STEPS = 20_000
 _FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
+_NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 
 # From a state and its gaps, the share of tol that each problem's gap has to be within.
 Scale = Callable[[State, Array], Array]
@@ -119,8 +120,8 @@ class _Passes:
         tolerances = settings.tol * (
             self._scale(state, gaps) if self._scale else np.ones(len(gaps))
         )
-        noise = 2 * float64_noise(self._matrix, state, self._value_bound, tolerances)  # at each end
-        pending = pending & (gaps > np.maximum(tolerances, 2 * noise)) & (gaps < np.inf)
+        noise = _NOISE_SAFETY * float64_noise(self._matrix, state, self._value_bound, tolerances)
+        pending = pending & (gaps > np.maximum(tolerances, noise)) & (gaps < np.inf)
         if settings.max_steps is not None:
             pending &= state.steps < settings.max_steps
         return gaps + noise, tolerances, pending
