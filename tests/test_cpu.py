@@ -25,9 +25,10 @@ from tests.support import KERNELS, assert_exact, blobs, run_python
 pytestmark = pytest.mark.host_only
 
 
+@pytest.mark.parametrize("n_features", [200, 1600])  # the second copies what it can
 @pytest.mark.parametrize("capacity", [0, 7, 40, 300])
-def test_the_row_cache_gives_the_same_products_at_any_capacity(capacity):
-    X, rng = blobs(300, 200)[0] / 10, np.random.default_rng(capacity)
+def test_the_row_cache_gives_the_same_values_at_any_capacity(capacity, n_features):
+    X, rng = blobs(300, n_features)[0] / np.sqrt(n_features / 2), np.random.default_rng(capacity)
     values, rows = (
         CpuMatrix(X, KERNELS["rbf"], None).values(np.float32),
         np.arange(300, dtype=np.int32),
@@ -39,6 +40,13 @@ def test_the_row_cache_gives_the_same_products_at_any_capacity(capacity):
         delta = rng.normal(size=25)
         expected = K[np.ix_(targets, changed)] @ delta
         assert_allclose(cache.multiply(targets, changed, delta), expected, atol=1e-5)
+    places, (copied, computed) = (
+        np.r_[rows[60:70], changed, changed[:3]],
+        np.zeros((2, 64 * 64), np.float32),
+    )
+    values.store_square(places, computed)
+    assert cache.fill_block(places, copied) or n_features == 200 or capacity < 40
+    assert not copied.any() or (copied == computed).all()
 
 
 @pytest.mark.parametrize(("n_classes", "cache_size"), [(2, 0.5), (2, 20), (5, 8)])
@@ -49,7 +57,7 @@ def test_memory_is_the_data_the_state_and_the_cache(n_classes, cache_size):
     model = SVC(device="cpu", cache_size=cache_size).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= 1.7 * X.nbytes + 200 * len(X) * (n_classes - 1) + cache_size * 2**20
+    assert peak <= 2 * X.nbytes + 200 * len(X) * (n_classes - 1) + cache_size * 2**20
     assert_exact(model, X, y)
 
 

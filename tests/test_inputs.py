@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpusvm
 from gpusvm import SVC
+from gpusvm.core.data import variance
 from tests.support import NAMES, blobs
 
 X, y = blobs(40, 3)
@@ -82,6 +83,14 @@ def test_misuse_gets_scikit_learns_error(misuse):
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=f"The '{name}' parameter of SVC must be"):
         SVC(**{name: value}).fit(X, y)
+
+
+@pytest.mark.parametrize("offset", [0, 1e7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gamma_scale_is_exact(offset, dtype):
+    A = (blobs(3000, 7)[0] + offset).astype(dtype)
+    assert variance(A) == pytest.approx(A.astype(float).var(), rel=1e-12)
+    assert variance(np.full((9, 3), 0.1, dtype)) < 1e-40
 
 
 def test_a_failed_fit_leaves_no_model():

@@ -76,7 +76,7 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[2]) if sys.argv[2:] else 0, int(sys.argv[1])):
         start = time.perf_counter()
         try:
-            outcome = "warned" if check(seed, most_rows=1500) else "exact"
+            outcome = f"{NAMES[seed % 5]} warned" if check(seed, most_rows=1500) else "exact"
         except Exception as error:
             outcome = f"failed with {type(error).__name__}"
         outcomes[outcome] += 1

@@ -13,6 +13,8 @@ Matrix: TypeAlias = Any
 
 _SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
 _DENSE_ENOUGH = 0.25
+_CHUNK = 8192  # few enough for BLAS to stay on one thread
+_ONES = np.ones(_CHUNK)
 
 
 class Summary(NamedTuple):
@@ -56,12 +58,20 @@ def variance(X: Matrix) -> float:
     if isinstance(X, DeviceArray):
         return X.summary.variance
     values, size = X.data if sparse.issparse(X) else X.ravel(), X.shape[0] * X.shape[1]
-    mean = values.sum(dtype=np.float64) / size
-    total = (size - len(values)) * mean**2
-    for start in range(0, len(values), 1 << 15):
-        deviation = np.subtract(values[start : start + (1 << 15)], mean, dtype=np.float64)
-        total += np.square(deviation, out=deviation).sum()
-    return float(total / size)
+    mean, square = _moments(values, size, 0.0)
+    if mean**2 > 0.99 * square:  # the difference below would cancel
+        mean, square = _moments(values, size, mean)
+    return max(square - mean**2, 0.0)
+
+
+def _moments(values: Array, size: int, shift: float) -> tuple[float, float]:
+    """The mean and mean square of ``values``, padded with zeros to ``size``, less ``shift``."""
+    total, squares = -shift * (size - len(values)), shift**2 * (size - len(values))
+    for start in range(0, len(values), _CHUNK):
+        part = values[start : start + _CHUNK].astype(np.float64, copy=False)
+        part = part - shift if shift else part
+        total, squares = total + part @ _ONES[: len(part)], squares + part @ part
+    return float(total / size), float(squares / size)
 
 
 def largest_norm(X: Matrix) -> float:

@@ -23,7 +23,7 @@ from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, TANIMOTO
 from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
 
 _ELEMENTS_PER_CHUNK = 1 << 22
-_SMALL_MODEL = 1024  # vectors; such a model is evaluated in float64
+_SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
 _PROBES = 64
 
 Evaluator = Callable[[Matrix], Array]
@@ -102,7 +102,8 @@ class Predictor:
         if self._is_linear:
             model = linear_expansion(as_dense(self._weights_by_feature).T)
         exact, vectors = backend.evaluator(model, np.float64), model.vectors
-        if model.kernel.kind not in (RBF, TANIMOTO) or vectors.shape[0] <= _SMALL_MODEL:
+        small = vectors.shape[0] <= _SMALL_VECTORS and vectors.size <= _SMALL_ENTRIES
+        if small or model.kernel.kind not in (RBF, TANIMOTO):
             return exact
         if sparse.issparse(vectors):
             norms = squared_norms(vectors)
@@ -114,6 +115,6 @@ class Predictor:
         if not float32_suits(model.kernel, float(norms.max())):
             return exact
         fast = backend.evaluator(model, np.float32)
-        probes = vectors[np.argsort(norms)[[*spread(len(norms), _PROBES - 8), *range(-8, 0)]]]
+        probes = vectors[np.append(spread(len(norms), _PROBES - 8), np.argsort(norms)[-8:])]
         error = np.abs(fast(probes) - exact(probes)).max()
         return fast if ERROR_SAFETY * error <= self._tol else exact

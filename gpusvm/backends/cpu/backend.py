@@ -38,7 +38,7 @@ class CpuBackend:
     name = "cpu"
 
     def shortfall(self, X: Matrix, is_table: bool) -> str | None:
-        needed = (0 if is_table else 8 * X.size) + _BYTES_PER_ROW * X.shape[0]
+        needed = (0 if is_table else 12 * X.size) + _BYTES_PER_ROW * X.shape[0]
         if needed < _ALWAYS_THERE or needed <= (available := available_bytes()):
             return None
         return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
@@ -59,16 +59,21 @@ class CpuMatrix:
         self._origin = kernel.origin(X)
         self._listed = mostly_zero(X, self._origin, kernel.by_differences)
         self._prepared: Values | None = None
+        self._exact: Values | None = None  # float64, kept once most rows have been needed
         self._scratch: Scratch | None = None  # of the problems that get all threads
 
     def values(self, precision: Precision) -> Values:
-        """Over all rows. One precision is kept at a time."""
+        """Over all rows. Going over to float64 frees the float32 ones and their cache."""
         if self._prepared is None or self._prepared.dtype != precision:
             self._prepared = self._scratch = None
-            self._prepared = self._values_of(np.arange(self._X.shape[0], dtype=np.int32), precision)
+            if precision is np.float64:
+                self._exact = self._prepared = self._exact or self._values_of(None, precision)
+            else:
+                self._prepared = self._values_of(None, precision)
         return self._prepared
 
-    def _values_of(self, rows: Array, precision: Precision) -> Values:
+    def _values_of(self, rows: Array | None, precision: Precision) -> Values:
+        rows = np.arange(self._X.shape[0], dtype=np.int32) if rows is None else rows
         if self._kernel.kind == PRECOMPUTED:
             return TableValues(read_only(self._X), np.dtype(precision))
         points = prepare(self._X, rows, self._origin, precision, self._listed)
@@ -81,12 +86,13 @@ class CpuMatrix:
         )
 
     def multiply(self, products: Sequence[Product]) -> list[Array]:
-        in_float64 = self._prepared is not None and self._prepared.dtype == np.float64
-        if in_float64 or self._kernel.kind == PRECOMPUTED:
-            values = self.values(np.float64)
-        else:
-            needed, products = renumbered(products)
-            values = self._values_of(needed, np.float64)
+        if self._exact is None:
+            needed, narrowed = renumbered(products)
+            if 2 * len(needed) > self._X.shape[0] or self._kernel.kind == PRECOMPUTED:
+                self._exact = self._values_of(None, np.float64)
+        values = self._exact
+        if values is None:
+            values, products = self._values_of(needed, np.float64), narrowed
         results = [np.empty(0)] * len(products)
 
         def run(start: int, stop: int) -> None:

@@ -2,17 +2,24 @@
 
 import numpy as np
 
+from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
+from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, round_up
+
+# In multiply-adds: of a value copied along a cached row, and of one copied across rows.
+_COPY_COST = 200
+_FAR_COPY_COST = 1500
 
 
 class RowCache:
     """Evicts the rows used longest ago. Memory is touched only as it fills."""
 
     def __init__(self, values: KernelValues, rows: Array, storage: Array) -> None:
-        self._values, self.rows, self._storage = values, rows, storage
+        self._values, self.rows = values, rows
         self._stride = round_up(len(rows), values.lanes)
         capacity = len(storage) // self._stride
+        self._storage = storage[: capacity * self._stride]
         self._slot_of = np.full(len(rows), -1)
         self._owner = np.full(capacity, -1)
         self._last_use = np.zeros(capacity, np.int64)
@@ -40,5 +47,43 @@ class RowCache:
         self._slot_of[evicted[evicted >= 0]] = -1
         self._slot_of[admitted], self._owner[slots] = slots, admitted
         self._last_use[slots] = self._clock
-        if len(slots):
-            self._values.store(self.rows, self.rows[admitted], self._storage, slots * self._stride)
+        if not len(slots):
+            return
+        at, known = slots * self._stride, admitted[:0]
+        if self._values.cost > _FAR_COPY_COST:
+            known = np.setdiff1d(np.flatnonzero(self._slot_of >= 0), admitted, assume_unique=True)
+        n_rows, known_at = len(self.rows), self._slot_of[known] * self._stride
+        self._storage.reshape(-1, self._stride)[slots, n_rows:] = 0  # the padding is read too
+        self._fill(self._storage, at, admitted, np.arange(n_rows), known, known_at)
+
+    def fill_block(self, places: Array, block: Array) -> bool:
+        """block = K[places, places], padded to whole vectors; False if computing it is faster."""
+        side = round_up(len(places), self._values.lanes)
+        places = places.take(np.arange(side), mode="clip")
+        known = np.flatnonzero(self._slot_of[places] >= 0)
+        if self._values.cost < 2 * _COPY_COST or 2 * len(known) < side:
+            return False
+        sources, known_at = self._slot_of[places[known]] * self._stride, known * side
+        share(
+            lambda a, b: gather(self._storage, sources[a:b], places, block, known_at[a:b]),
+            len(known),
+            len(known) * side * _COPY_COST,
+        )
+        new = np.flatnonzero(self._slot_of[places] < 0)
+        self._fill(block, new * side, new, places, known, known_at)
+        return True
+
+    def _fill(
+        self, out: Array, at: Array, new: Array, places: Array, known: Array, known_at: Array
+    ) -> None:
+        """Lines ``new`` of the symmetric K[places, places], given its lines ``known``."""
+        rest = np.delete(np.arange(len(places)), known)
+        self._values.store(self.rows[places[rest]], self.rows[places[new]], out, at)
+        if len(known) and len(at):
+            share(
+                lambda a, b: spread_out(out, at[a:b], rest),
+                len(at),
+                len(at) * len(rest) * _COPY_COST / 4,
+            )
+            work = len(at) * len(known) * _COPY_COST
+            share(lambda a, b: mirror(out, at, new, known_at[a:b], known[a:b]), len(known), work)

@@ -47,11 +47,14 @@ class Scratch:
         least_whole = 4096 if self.shared else 0 if self.values.worth_caching else 2048
         return q, min(max(2 * q, least_whole), round_up(size, _GRAIN))
 
-    def fill_block(self, rows: Array) -> None:
-        if not np.array_equal(rows, self._block_rows):
+    def fill_block(self, rows: Array, places: Array, cache: RowCache | None) -> None:
+        """The block of ``rows[places]``."""
+        wanted = rows[places]
+        if not np.array_equal(wanted, self._block_rows):
             self._block_rows = np.empty(0)
-            self.values.store_square(rows, self.block)
-            self._block_rows = rows
+            if cache is None or not cache.fill_block(places, self.block):
+                self.values.store_square(wanted, self.block)
+            self._block_rows = wanted
 
     def cache_for(self, rows: Array) -> RowCache | None:
         if not len(self._spare) or not isinstance(self.values, KernelValues):

@@ -71,7 +71,7 @@ class CpuWorkspace:
         self._kept = fresh
 
     def gram(self) -> None:
-        self._scratch.fill_block(self._variables.rows[self.members])
+        self._scratch.fill_block(self._rows, self._place[self.members], self._cache)
 
     def solve(self) -> None:
         task, members, beta = self._task, self.members, self._variables.beta
