@@ -4,10 +4,10 @@ from importlib import import_module
 
 import pytest
 
+from gpusvm.backends import memory
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
-from gpusvm.core import data
 from tests.emulator.build import MODES
 from tests.emulator.device import EmulatedDevice, TensorOnDevice
 
@@ -82,4 +82,4 @@ def small_working_set(monkeypatch):
 @pytest.fixture
 def stay_sparse(monkeypatch):
     """Keeps small sparse matrices on the sparse path."""
-    monkeypatch.setattr(data, "_SMALL", 0)
+    monkeypatch.setattr(memory, "_SMALL", 0)

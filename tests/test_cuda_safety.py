@@ -9,12 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpusvm import SVC, SVR, LinearSVC
-from gpusvm.backends import reference
+from gpusvm.backends import memory, reference
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.array import CudaArray
-from gpusvm.core import data
 from gpusvm.core.expansion import Expansion
 from gpusvm.solver.solve import Settings, Solver
 from tests.support import KERNELS, assert_exact, blobs, documents, exact_state, random_state_of
@@ -55,7 +54,7 @@ def float32_prediction(monkeypatch):
 
 
 def sparse_fit_and_prediction(monkeypatch):
-    monkeypatch.setattr(data, "_SMALL", 0)
+    monkeypatch.setattr(memory, "_SMALL", 0)
     X, y = documents(131, 500)
     for model in (SVC(device="cuda"), SVR(device="cuda", kernel="linear")):
         assert_exact(model.fit(X, y), X, y)
@@ -69,7 +68,7 @@ def precomputed_fit(monkeypatch):
 
 
 def linear_models(monkeypatch):
-    monkeypatch.setattr(data, "_SMALL", 0)
+    monkeypatch.setattr(memory, "_SMALL", 0)
     for X, y in (blobs(531, 5), documents(70, 300)):
         ours, on_cpu = (LinearSVC(device=device).fit(X, y) for device in ("cuda", "cpu"))
         assert_allclose(ours.coef_, on_cpu.coef_, atol=1e-3)

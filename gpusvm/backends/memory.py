@@ -4,6 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from scipy.sparse import issparse
+
+from gpusvm.core.data import Matrix
+
+_SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
+_DENSE_ENOUGH = 0.25
 _SHARE_OF_AVAILABLE = 0.25
 _MOST_OF_AVAILABLE = 0.75
 _ASSUMED_AVAILABLE = 2 << 30  # where the system does not say
@@ -26,6 +32,15 @@ def host_budget(cache_bytes: int | None) -> int:
     if cache_bytes is None:
         return int(available_bytes() * _SHARE_OF_AVAILABLE)
     return min(cache_bytes, int(available_bytes() * _MOST_OF_AVAILABLE))
+
+
+def dense_if_cheap(X: Matrix, cache_bytes: int | None = None) -> Matrix:
+    """A sparse matrix as an array, if it is small or mostly full, and fits the budget."""
+    if not issparse(X):
+        return X
+    size = X.shape[0] * X.shape[1]
+    faster = size <= _SMALL or X.nnz >= _DENSE_ENOUGH * size
+    return X.toarray() if faster and size * X.dtype.itemsize <= host_budget(cache_bytes) else X
 
 
 def available_bytes(root: Path = Path("/")) -> int:

@@ -11,8 +11,6 @@ from gpusvm.core.arrays import Array, Precision
 # A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64.
 Matrix: TypeAlias = Any
 
-_SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
-_DENSE_ENOUGH = 0.25
 _CHUNK = 8192  # few enough for BLAS to stay on one thread
 _ONES = np.ones(_CHUNK)
 
@@ -70,8 +68,9 @@ def _moments(values: Array, size: int, shift: float) -> tuple[float, float]:
     for start in range(0, len(values), _CHUNK):
         part = values[start : start + _CHUNK].astype(np.float64, copy=False)
         part = part - shift if shift else part
-        total, squares = total + part @ _ONES[: len(part)], squares + part @ part
-    return float(total / size), float(squares / size)
+        total += float(part @ _ONES[: len(part)])
+        squares += float(part @ part)
+    return total / size, squares / size
 
 
 def largest_norm(X: Matrix) -> float:
@@ -96,15 +95,6 @@ def canonical(X: Matrix) -> Matrix:
 
 def as_dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
-
-
-def dense_if_cheap(X: Matrix, budget: int | None) -> Matrix:
-    """A sparse matrix as an array, if it is small or mostly full, and fits the budget."""
-    if not sparse.issparse(X):
-        return X
-    size = X.shape[0] * X.shape[1]
-    fits = budget is None or size * X.dtype.itemsize <= budget
-    return X.toarray() if fits and (size <= _SMALL or X.nnz >= _DENSE_ENOUGH * size) else X
 
 
 def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:

@@ -14,6 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from gpusvm.backends.choice import backend_to_fit
+from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -66,11 +67,10 @@ class KernelMachine(Versioned):
             return self._call_kernel(X), y
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
-        X, y = (
-            read_rows_and_targets(self, X, y)
-            if supervised
-            else (read_rows(self, X, reset=True), None)
-        )
+        if supervised:
+            X, y = read_rows_and_targets(self, X, y)
+        else:
+            X = read_rows(self, X, reset=True)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
                 "Precomputed matrix must be a square matrix. "
@@ -91,44 +91,39 @@ class KernelMachine(Versioned):
             )
         return values
 
+    def _make_solver(self, X: Matrix) -> tuple[Solver, str]:
+        """The solver, and the name of its device."""
+        cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
+        X = dense_if_cheap(X, cache_bytes)
+        name = "precomputed" if callable(self.kernel) else self.kernel
+        kernel, value_bound = kernel_for(X, name, self.gamma, float(self.coef0), int(self.degree))
+        X, is_table = data.Vocabulary(X).narrow(X), kernel.kind == PRECOMPUTED
+        backend = backend_to_fit(X, self.device, 1 if is_table else X.shape[0], is_table)
+        settings = Settings(
+            tol=float(self.tol),
+            max_steps=None if self.max_iter < 0 else int(self.max_iter),
+            shrinking=bool(self.shrinking),
+            verbose=bool(self.verbose),
+            cache_bytes=cache_bytes,
+        )
+        matrix = backend.kernel_matrix(X, kernel, cache_bytes)
+        entries_per_row = 1 if is_table else X.size // X.shape[0]
+        return Solver(matrix, kernel, entries_per_row, settings, value_bound), backend.name
+
     def _train(self, X: Matrix, train: Callable[[Solver], Fit], sign: float = 1.0) -> Fit:
         """Run ``train`` on a solver for X, and set the fitted attributes that all models have."""
-        cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
-        rows = data.dense_if_cheap(X, cache_bytes)
-        name = "precomputed" if callable(self.kernel) else self.kernel
-        kernel, value_bound = kernel_for(
-            rows, name, self.gamma, float(self.coef0), int(self.degree)
-        )
-        rows = data.Vocabulary(rows).narrow(rows)
-        tabled = kernel.kind == PRECOMPUTED
-        backend = backend_to_fit(rows, self.device, 1 if tabled else rows.shape[0], tabled)
-        max_steps = None if self.max_iter < 0 else int(self.max_iter)
-        settings = Settings(
-            float(self.tol), max_steps, bool(self.shrinking), bool(self.verbose), cache_bytes
-        )
-        width = 1 if tabled else rows.size // rows.shape[0]
-        fit = train(
-            Solver(
-                backend.kernel_matrix(rows, kernel, cache_bytes),
-                kernel,
-                width,
-                settings,
-                value_bound,
-            )
-        )
+        solver, self.device_ = self._make_solver(X)
+        fit, kernel = train(solver), solver.kernel
+        del solver  # its cache goes before the support vectors are copied
 
         self.fit_status_ = self._judge_convergence(fit)
         self.support_, self.n_support_ = fit.support, fit.n_support
-        self.support_vectors_ = (
-            np.empty((0, 0)) if tabled else X[fit.support].astype(np.float64, copy=False)
-        )
-        self.dual_coef_, self.intercept_ = sign * fit.dual_coef, sign * fit.intercepts
-        if sparse.issparse(X):
-            self.support_vectors_, self.dual_coef_ = map(
-                _as_csr, (self.support_vectors_, self.dual_coef_)
-            )
+        vectors = np.empty((0, 0)) if kernel.kind == PRECOMPUTED else X[fit.support]
+        form = _as_csr if sparse.issparse(X) else np.asarray
+        self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
+        self.dual_coef_, self.intercept_ = form(sign * fit.dual_coef), sign * fit.intercepts
         self.kkt_gap_, self.dual_objective_ = float(fit.gaps.max()), float(fit.objectives.sum())
-        self.shape_fit_, self.device_, self._gamma = X.shape, backend.name, kernel.gamma
+        self.shape_fit_, self._gamma = X.shape, kernel.gamma
         # Later changes to the parameters do not alter the model.
         self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
         self._fitted_tol = float(self.tol)
@@ -166,21 +161,19 @@ class KernelMachine(Versioned):
     def _check_shapes(self, kernel: Kernel) -> None:
         """The compiled loops trust them, and a loaded model may be damaged."""
         n_vectors, n_classes = len(self.support_), max(len(self.n_support_), 2)
+        is_table, width = kernel.kind == PRECOMPUTED, self.shape_fit_[1]
         expected = {
             "dual_coef_": (n_classes - 1, n_vectors),
             "intercept_": (n_classes * (n_classes - 1) // 2,),
-            "support_vectors_": (0, 0)
-            if kernel.kind == PRECOMPUTED
-            else (n_vectors, self.shape_fit_[1]),
+            "support_vectors_": (0, 0) if is_table else (n_vectors, width),
         }
         wrong = [name for name, shape in expected.items() if getattr(self, name).shape != shape]
         if self.n_support_.sum() != n_vectors or self.n_support_.min() < 0:
             wrong.append("n_support_")
-        if (
-            getattr(self, "n_features_in_", self.shape_fit_[1]) != self.shape_fit_[1]
-            and not self._callable
-        ):
+        if not self._callable and self.n_features_in_ != width:
             wrong.append("n_features_in_")
+        if ((self.support_ < 0) | (self.support_ >= self.shape_fit_[0])).any():
+            wrong.append("support_")
         if wrong:
             raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
 

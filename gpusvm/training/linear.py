@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import Matrix, Vocabulary, dense_if_cheap
+from gpusvm.core.data import Matrix, Vocabulary
 from gpusvm.core.loss import Loss
 from gpusvm.solver.newton import LinearFit, minimise
 
@@ -26,7 +27,7 @@ def fit_linear(
     """w is (features + 1, problems), ending in the bias's weight. Steps and gap are the worst."""
     w = np.zeros((X.shape[1] + 1, n_problems))
     steps, gaps = np.zeros((2, n_problems))
-    rows = dense_if_cheap(X, None)
+    rows = dense_if_cheap(X)
     vocabulary = Vocabulary(rows)
     rows = vocabulary.narrow(rows)
     design = backend.linear_design(rows, bias)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpusvm.backends.choice import backend_for
+from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array, spread
 from gpusvm.core.data import (
@@ -15,7 +16,6 @@ from gpusvm.core.data import (
     Matrix,
     Vocabulary,
     as_dense,
-    dense_if_cheap,
     squared_norms,
 )
 from gpusvm.core.expansion import Expansion, linear_expansion
@@ -52,7 +52,7 @@ class Predictor:
         model = self._given
         if model.kernel.kind == PRECOMPUTED:
             return Vocabulary(np.empty((0, 0))), model
-        vectors = dense_if_cheap(model.vectors, None)
+        vectors = dense_if_cheap(model.vectors)
         vocabulary = Vocabulary(vectors)
         return vocabulary, replace(model, vectors=vocabulary.narrow(vectors))
 

@@ -22,6 +22,7 @@ _LEAST_RANK = 64
 _LARGEST_BLOCK = 4000
 _POLISHES = 6
 _FACTOR_ERROR = 1000  # a loose bound on the residual's share of f, in tolerances; polishing ends it
+_GROWTH = 1e6  # of β in one attempt, which stands in for an infinite C
 _LARGEST_TERM = 1e19  # of β · K, in tolerances; a sum of larger ones is all rounding
 
 
@@ -45,10 +46,8 @@ class Finisher:
         largest_block = max(min(math.isqrt(self.budget // 32), _LARGEST_BLOCK), _LEAST_RANK)
         with np.errstate(all="ignore"):  # a result that overflowed fails the test below
             factored = self._interior_point(movable, max_rank)
-            if (
-                not factored
-                and (near := self._near_the_gap(min(3 * effort, largest_block))) is not None
-            ):
+            near = None if factored else self._near_the_gap(min(3 * effort, largest_block))
+            if near is not None:
                 self._interior_point(near, len(near))
             for _ in range(_POLISHES):
                 before = state.gaps()[0]
@@ -65,16 +64,15 @@ class Finisher:
 
     def _interior_point(self, variables: Array, max_rank: int) -> bool:
         box = self._box(variables)
-        widths = np.minimum(box.upper - box.lower, 1e6 * np.abs(box.beta).max())
-        allowed_error = _FACTOR_ERROR * self.goal / max(math.hypot(*widths), 1e-300)
+        room = _GROWTH * np.abs(box.beta).max()
+        widths = np.minimum(box.upper - box.lower, room)
+        allowed_error = _FACTOR_ERROR * self.goal / max(float(np.linalg.norm(widths)), 1e-300)
         factor = low_rank(self.matrix, self.state.batch.rows[variables], allowed_error, max_rank)
         if factor is None:
             return False
         lengths = np.einsum("ij,ij->j", factor, factor)
         reach = np.maximum(_LARGEST_TERM * self.goal / (lengths + 1e-300), 10 * np.abs(box.beta))
-        reach = np.where(
-            np.isinf(box.upper - box.lower), np.minimum(reach, 1e6 * np.abs(box.beta).max()), reach
-        )
+        reach = np.where(np.isinf(box.upper - box.lower), np.minimum(reach, room), reach)
         box = box._replace(lower=np.maximum(box.lower, -reach), upper=np.minimum(box.upper, reach))
         self._move(variables, solve_box(factor, box, self.goal))
         return True
@@ -95,12 +93,8 @@ class Finisher:
 
     def _box(self, variables: Array) -> Box:
         state, batch = self.state, self.state.batch
-        return Box(
-            *(
-                each[variables]
-                for each in (state.beta, state.f, batch.lower, batch.upper, batch.group)
-            )
-        )
+        arrays = (state.beta, state.f, batch.lower, batch.upper, batch.group)
+        return Box(*(each[variables] for each in arrays))
 
     def _move(self, variables: Array, beta: Array) -> None:
         state, batch = self.state, self.state.batch
