@@ -57,8 +57,9 @@ def check(seed, most_rows, device="cpu"):
         model = getattr(gpusvm, name)(device=device, **params).fit(X, y, weights)
     assert all(each.category is ConvergenceWarning for each in caught)
     kernel = Kernel(KINDS[params["kernel"]], params["gamma"], params["coef0"], params["degree"])
-    table = {**params, "kernel": "precomputed"}
-    gap = score(name, table, model, reference.gram(kernel, X, X), y, weights).gap
+    if params["kernel"] != "linear":  # which the scorer sums through w, with less rounding
+        params, X = {**params, "kernel": "precomputed"}, reference.gram(kernel, X, X)
+    gap = score(name, params, model, X, y, weights).gap
     assert gap < np.inf  # within the bounds
     if name != "OneClassSVM" and len(model.intercept_) == 1:
         assert abs(model.dual_coef_.sum()) <= 1e-9 * np.abs(model.dual_coef_).sum() + 1e-12
