@@ -51,5 +51,10 @@ def spread(size: int, count: int) -> Array:
     return edges[:-1] + np.arange(count) * 2654435761 % np.diff(edges)
 
 
+def padded_to(indices: Array, multiple: int) -> Array:
+    """With the last index repeated until the length is a multiple."""
+    return indices.take(np.arange(round_up(len(indices), multiple)), mode="clip")
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple

@@ -16,7 +16,7 @@ _ONES = np.ones(_CHUNK)
 
 
 class Summary(NamedTuple):
-    peak: float  # the greatest magnitude; NaN if any value is
+    peak: float  # the greatest magnitude; infinite if any value is NaN
     variance: float
     largest_norm: float  # squared
 

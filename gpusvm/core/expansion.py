@@ -38,10 +38,8 @@ class Expansion:
 
     def summed_vectors(self) -> Matrix:
         """(outputs, features): Σ weight · vector."""
-        places, shape = (
-            (self.term_outputs, self.term_vectors),
-            (self.n_outputs, self.vectors.shape[0]),
-        )
+        places = (self.term_outputs, self.term_vectors)
+        shape = (self.n_outputs, self.vectors.shape[0])
         return csr_array((self.term_weights, places), shape) @ self.vectors
 
     def runs(self, block_size: int, precision: Precision) -> Runs:

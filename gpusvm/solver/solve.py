@@ -86,17 +86,15 @@ class _Passes:
         while pending.any():
             limits = self._step_limits()
             self._run_smo(pending, tolerances * _AIM, limits)
-            gaps, wanted, pending = self._standing(pending)
+            aimed_at = tolerances
+            gaps, tolerances, pending = self._standing(pending)
             if not pending.any():
                 break
-            reached = gaps <= tolerances  # but a scaled tolerance has tightened since
-            for problem in np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist():
-                budget = host_budget(self._settings.cache_bytes)
-                goal = float(wanted[problem] * _AIM)
-                factored[problem] = Finisher(
-                    self._matrix, state.only(problem), goal, budget
-                ).attempt()
-            gaps, tolerances, pending = self._standing(pending)
+            reached = gaps <= aimed_at  # but a scaled tolerance has tightened since
+            stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
+            if stalled:
+                factored[stalled] = [self._finish(each, tolerances[each]) for each in stalled]
+                gaps, tolerances, pending = self._standing(pending)
 
             # A falling objective is progress only while second-order steps have yet to be tried.
             objectives = state.objectives()
@@ -104,14 +102,16 @@ class _Passes:
             fruitful = (gained & (gaps > self._settings.tol)) | reached | (gaps < best_gaps / 2)
             fruitless = np.where(fruitful | self._in_float32, 0, fruitless + 1)
             pending &= fruitless < _FRUITLESS_PASSES
-            best_gaps, best_objectives = (
-                np.fmin(best_gaps, gaps),
-                np.fmin(best_objectives, objectives),
-            )
+            best_gaps = np.fmin(best_gaps, gaps)
+            best_objectives = np.fmin(best_objectives, objectives)
             self._in_float32 &= reached & (state.errors < tolerances)
         if self._bar:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps
+
+    def _finish(self, problem: int, tolerance: float) -> bool:
+        state, budget = self._state.only(problem), host_budget(self._settings.cache_bytes)
+        return Finisher(self._matrix, state, float(tolerance * _AIM), budget).attempt()
 
     def _standing(self, pending: Array) -> tuple[Array, Array, Array]:
         """Each problem's gap, rounding included; its tolerance; and whether it is to go on."""

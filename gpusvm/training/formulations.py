@@ -3,6 +3,8 @@
 ``weights`` are those of the rows. A row of weight zero gets a variable that cannot move.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpusvm.core.arrays import Array
@@ -86,6 +88,4 @@ def _signed(
     group = ((signs < 0) & (n_groups == 2)).astype(np.int8)
     lower, upper = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
     batch = Batch(offsets, rows, target, lower, upper, zero, group, n_groups)
-    if sums is not None:
-        batch.start[:] = batch.with_sums(zero, sums)
-    return batch
+    return batch if sums is None else replace(batch, start=batch.with_sums(zero, sums))

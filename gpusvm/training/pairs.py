@@ -54,10 +54,8 @@ def fit_pairs(
             sigmoids[:, some] = fit_sigmoids(variables.offsets, values, signs > 0)
         # A vector's coefficients are listed by the other class, skipping its own.
         lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
-        beta, nonzero = (
-            state.beta / np.repeat(margins, state.batch.sizes),
-            np.flatnonzero(state.beta),
-        )
+        beta = state.beta / np.repeat(margins, state.batch.sizes)
+        nonzero = np.flatnonzero(state.beta)
         terms.append((lines[nonzero], places[nonzero], beta[nonzero]))
 
     lines, places, values = map(np.concatenate, zip(*terms, strict=True))

@@ -23,10 +23,8 @@ def fit_sigmoids(offsets: Array, values: Array, first: Array) -> Array:
 
     n_first = total(first * 1.0)
     n_second = sizes - n_first
-    high, low = (
-        np.repeat((n_first + 1) / (n_first + 2), sizes),
-        np.repeat(1 / (n_second + 2), sizes),
-    )
+    high = np.repeat((n_first + 1) / (n_first + 2), sizes)
+    low = np.repeat(1 / (n_second + 2), sizes)
     targets = np.where(first, high, low)
     flat = np.log(sizes / total(targets) - 1)  # the best B when A is zero
 

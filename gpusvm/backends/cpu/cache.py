@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
-from gpusvm.core.arrays import Array, round_up
+from gpusvm.core.arrays import Array, padded_to, round_up
 
 # In multiply-adds: of a value copied along a cached row, and of one copied across rows.
 _COPY_COST = 200
@@ -58,8 +58,8 @@ class RowCache:
 
     def fill_block(self, places: Array, block: Array) -> bool:
         """block = K[places, places], padded to whole vectors; False if computing it is faster."""
-        side = round_up(len(places), self._values.lanes)
-        places = places.take(np.arange(side), mode="clip")
+        places = padded_to(places, self._values.lanes)
+        side = len(places)
         known = np.flatnonzero(self._slot_of[places] >= 0)
         if self._values.cost < 2 * _COPY_COST or 2 * len(known) < side:
             return False

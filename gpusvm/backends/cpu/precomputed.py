@@ -7,7 +7,7 @@ import numpy as np
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
-from gpusvm.core.arrays import Array, round_up
+from gpusvm.core.arrays import Array, padded_to
 
 _LOOK_UP_COST = 32  # in multiply-adds
 
@@ -25,11 +25,9 @@ class TableValues(NamedTuple):
         return lanes_of(self.dtype)
 
     def store_square(self, rows: Array, out: Array) -> None:
-        side = round_up(len(rows), self.lanes)
-        padded, square = (
-            rows.take(np.arange(side), mode="clip"),
-            out[: side * side].reshape(side, side),
-        )
+        padded = padded_to(rows, self.lanes)
+        side = len(padded)
+        square = out[: side * side].reshape(side, side)
         share(
             lambda a, b: _gather(self.table, padded, a, b, square),
             side,

@@ -69,9 +69,8 @@ def _as_much_as_possible(least: int, wanted: int, dtype: np.dtype) -> Array:
     size = wanted
     while size > least:
         with suppress(MemoryError):
-            np.empty(
-                2 * size if size < wanted else size, dtype
-            )  # once refused, leave as much again
+            if size < wanted:
+                np.empty(2 * size, dtype)  # once refused, leave as much again
             return aligned_empty(size, dtype)
         size //= 2
     return aligned_empty(least, dtype)

@@ -16,7 +16,7 @@ from gpusvm.backends.cpu.products import (
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import new_tile
-from gpusvm.core.arrays import Array, round_up
+from gpusvm.core.arrays import Array, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
 READ_COST = 4  # of a stored byte, in multiply-adds
@@ -58,8 +58,8 @@ class KernelValues(NamedTuple):
     def store_square(self, rows: Array, out: Array) -> None:
         """out = K(rows, rows), with both sides padded to whole vectors."""
         kernel, points = self
-        side = round_up(len(rows), self.lanes)
-        padded = rows.take(np.arange(side), mode="clip")
+        padded = padded_to(rows, self.lanes)
+        side = len(padded)
 
         def run(a: int, b: int) -> None:
             store_square(new_tile(points), kernel, points, padded, a, b, out)

@@ -39,14 +39,14 @@ class CudaWorkspace:
         sizes = batch.sizes[problems]
         self._variables = picked = joined_ranges(batch.offsets[problems], sizes)
         self._slot = {problem: slot for slot, problem in enumerate(problems.tolist())}
-        self._first = dict(zip(self._slot, offsets_of(sizes).tolist(), strict=False))
+        firsts, n = offsets_of(sizes)[:-1], len(picked)
+        self._first = dict(zip(self._slot, firsts.tolist(), strict=True))
         self._parts = min(
             -(-int(sizes.max()) // (_SCAN_THREADS * _ITEMS_PER_THREAD)), _SCAN_THREADS
         )
 
         progress = np.zeros(slots, record("Progress"))
         progress["steps"] = state.steps[problems]
-        firsts, n = offsets_of(sizes)[:-1], len(picked)
         progress["support"] = np.add.reduceat(state.beta[picked] != 0, firsts, dtype=np.int32)
         given = {
             "rows": batch.rows[picked],
