@@ -107,10 +107,19 @@ class Workspace(Protocol):
 
 
 class KernelMatrix(Protocol):
-    """A kernel over the rows of one data set. It is never held whole."""
+    """A kernel over the rows of one data set."""
 
-    def multiply(self, products: Sequence[Product]) -> list[Array]:
-        """Each product, in float64."""
+    def with_kernel(self, kernel: Kernel) -> "KernelMatrix":
+        """The same rows under this kernel, for many problems.
+
+        All matrices that come from one share its prepared rows and, if the budget allows, one
+        table of inner products.
+        """
+
+    def multiply(
+        self, products: Sequence[Product], precision: Precision = np.float64
+    ) -> list[Array]:
+        """Each product as float64 sums, of kernel values that have at least this precision."""
 
     def solve_whole(
         self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
@@ -174,6 +183,10 @@ class Design(Protocol):
 
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
+
+    @property
+    def breadth(self) -> int:
+        """How many small problems it solves in the time of one."""
 
     def shortfall(self, X: Matrix, is_table: bool) -> str | None:
         """Why a fit on X would not fit in this device's memory, if it would not."""

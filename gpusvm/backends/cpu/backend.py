@@ -37,6 +37,10 @@ _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multipl
 class CpuBackend:
     name = "cpu"
 
+    @property
+    def breadth(self) -> int:
+        return thread_count()
+
     def shortfall(self, X: Matrix, is_table: bool) -> str | None:
         needed = (0 if is_table else 12 * X.size) + _BYTES_PER_ROW * X.shape[0]
         if needed < _ALWAYS_THERE or needed <= (available := available_bytes()):
@@ -85,7 +89,12 @@ class CpuMatrix:
             values.points.norms if isinstance(values, KernelValues) else np.abs(self._X.diagonal())
         )
 
-    def multiply(self, products: Sequence[Product]) -> list[Array]:
+    def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
+        return CpuMatrix(self._X, kernel, self._cache_bytes)
+
+    def multiply(
+        self, products: Sequence[Product], precision: Precision = np.float64
+    ) -> list[Array]:
         if self._exact is None:
             needed, narrowed = renumbered(products)
             if 2 * len(needed) > self._X.shape[0] or self._kernel.kind == PRECOMPUTED:

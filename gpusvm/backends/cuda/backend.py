@@ -24,6 +24,8 @@ _SHARE_OF_FREE = 0.5
 
 
 class CudaBackend:
+    breadth = 128
+
     def __init__(self, device: Device) -> None:
         self._device, self.name = device, device.name
 
@@ -68,7 +70,12 @@ class CudaMatrix:
             np.full(X.shape[0], X.summary.peak) if isinstance(X, DeviceArray) else abs(X.diagonal())
         )
 
-    def multiply(self, products: Sequence[Product]) -> list[Array]:
+    def with_kernel(self, kernel: Kernel) -> "CudaMatrix":
+        return CudaMatrix(self._device, self._X, kernel, self._cache_bytes)
+
+    def multiply(
+        self, products: Sequence[Product], precision: Precision = np.float64
+    ) -> list[Array]:
         if self._is_table:
             points = self.points(np.float64)
         else:
