@@ -1,6 +1,7 @@
 """The three forms that a data matrix takes: dense, CSR, and dense on a GPU."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -73,8 +74,39 @@ def _moments(values: Array, size: int, shift: float) -> tuple[float, float]:
     return total / size, squares / size
 
 
-def largest_norm(X: Matrix) -> float:
-    return X.summary.largest_norm if isinstance(X, DeviceArray) else float(squared_norms(X).max())
+class Measures:
+    """The figures of X that kernels depend on, each found once."""
+
+    def __init__(self, X: Matrix) -> None:
+        self.X = X
+
+    @cached_property
+    def peak(self) -> float:
+        return peak(self.X)
+
+    @cached_property
+    def largest_norm(self) -> float:
+        X = self.X
+        return (
+            X.summary.largest_norm if isinstance(X, DeviceArray) else float(squared_norms(X).max())
+        )
+
+    def variance(self, rows: Array | None = None) -> float:
+        """Of the given rows of a host matrix, or of all."""
+        if rows is None:
+            return variance(self.X)
+        mean, square = self._row_moments[:, rows].mean(axis=1)
+        return variance(self.X[rows]) if mean**2 > 0.99 * square else float(square - mean**2)
+
+    @cached_property
+    def _row_moments(self) -> Array:
+        X = self.X
+        sums = np.ravel(
+            X.astype(np.float64).sum(axis=1)
+            if sparse.issparse(X)
+            else X.sum(axis=1, dtype=np.float64)
+        )
+        return np.array([sums, squared_norms(X)]) / X.shape[1]
 
 
 def squared_norms(X: Matrix) -> Array:

@@ -7,11 +7,14 @@ can rise and ``high`` the greatest f among those that can fall. The KKT gap is t
 ``high - low`` over the groups, and β is optimal when that is not positive.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpusvm.core.arrays import Array
+from gpusvm.core.arrays import Array, offsets_of
+
+_BY_VARIABLE = ("rows", "target", "lower", "upper", "start", "group")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Batch:
     start: Array  # a feasible β, which fixes the sums
     group: Array  # (variables,) int8
     n_groups: int = 1  # 1, or 2 for the nu models
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        """All have the same number of groups."""
+        if len(batches) == 1:
+            return batches[0]
+        arrays = {
+            name: np.concatenate([getattr(each, name) for each in batches]) for name in _BY_VARIABLE
+        }
+        offsets = offsets_of(np.concatenate([each.sizes for each in batches]))
+        return Batch(offsets, **arrays, n_groups=batches[0].n_groups)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -87,21 +101,18 @@ class State:
     unapplied: Array  # (variables,) the part of β that f lacks, until a backend opens the problem
     errors: Array  # (problems,) the worst error that a float64 check has found in f
 
-    def only(self, problem: int) -> "State":
-        """One problem, as views of these arrays."""
-        batch, span, own = self.batch, self.batch.span(problem), slice(problem, problem + 1)
-        arrays = (batch.rows, batch.target, batch.lower, batch.upper, batch.start, batch.group)
-        rows, target, lower, upper, start, group = (each[span] for each in arrays)
-        alone = Batch(
-            np.array([0, len(rows)]), rows, target, lower, upper, start, group, batch.n_groups
-        )
+    def part(self, problems: slice) -> "State":
+        """Some consecutive problems, as views of these arrays."""
+        batch, edges = self.batch, self.batch.offsets[problems.start : problems.stop + 1]
+        span = slice(edges[0], edges[-1])
+        own = {name: getattr(batch, name)[span] for name in _BY_VARIABLE}
         return State(
-            alone,
+            Batch(edges - edges[0], **own, n_groups=batch.n_groups),
             self.beta[span],
             self.f[span],
-            self.steps[own],
+            self.steps[problems],
             self.unapplied[span],
-            self.errors[own],
+            self.errors[problems],
         )
 
     def extremes(self) -> tuple[Array, Array]:

@@ -3,29 +3,35 @@
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
+from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from gpusvm.backends.choice import backend_to_fit
-from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import KINDS, PRECOMPUTED, Kernel
-from gpusvm.estimators.inputs import on_host, read_rows, read_rows_and_targets, read_targets
+from gpusvm.estimators.inputs import (
+    fitting,
+    on_host,
+    read_rows,
+    read_rows_and_targets,
+    read_targets,
+)
 from gpusvm.estimators.saving import Versioned
-from gpusvm.solver.solve import Settings, Solver
-from gpusvm.training.fit import Fit
-from gpusvm.training.kernel_setup import NOT_FINITE, kernel_for
-from gpusvm.training.prediction import Predictor
+from gpusvm.solver.solve import Settings
+from gpusvm.training.fit import Fit, terms_of
+from gpusvm.training.jobs import Job, train
+from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.prediction import Predictor, column_pickers
 
 Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
@@ -46,8 +52,6 @@ class KernelMachine(Versioned):
         "max_iter": [Interval(Integral, -1, None, closed="left")],
     }
 
-    _STALL = "float64 rounding allows no more progress: scale the data, lower C or raise tol."
-
     kernel: KernelChoice
     degree: int
     gamma: str | float
@@ -59,18 +63,19 @@ class KernelMachine(Versioned):
     max_iter: int
     device: str
 
-    def _read_training_set(self, X: Any, y: Any, supervised: bool = True) -> tuple[Matrix, Any]:
+    def _read_training_set(self, X: Any, y: Any) -> tuple[Matrix, Any]:
         """The rows (or their kernel matrix), and the targets."""
         self._callable = (self.kernel, X) if callable(self.kernel) else None
+        supervised, several = not isinstance(self, OutlierMixin), isinstance(self, RegressorMixin)
         if self._callable:
-            y = read_targets(self, X, y) if supervised else None
+            y = read_targets(self, X, y, several) if supervised else None
             return self._call_kernel(X), y
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if supervised:
-            X, y = read_rows_and_targets(self, X, y)
+            X, y = read_rows_and_targets(self, X, y, several)
         else:
-            X = read_rows(self, X, reset=True)
+            X, y = read_rows(self, X, reset=True), None
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
                 "Precomputed matrix must be a square matrix. "
@@ -91,80 +96,74 @@ class KernelMachine(Versioned):
             )
         return values
 
-    def _make_solver(self, X: Matrix) -> tuple[Solver, str]:
-        """The solver, and the name of its device."""
-        cache_bytes = None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20)
-        X = dense_if_cheap(X, cache_bytes)
+    def _job(self, targets: Any, sample_weight: Any, shape: tuple[int, int]) -> Job:
+        """The training of this model on rows of this shape. Raises if there can be no model."""
+        raise NotImplementedError
+
+    def _kernel_parameters(self) -> KernelParameters:
         name = "precomputed" if callable(self.kernel) else self.kernel
-        kernel, value_bound = kernel_for(X, name, self.gamma, float(self.coef0), int(self.degree))
-        X, is_table = data.Vocabulary(X).narrow(X), kernel.kind == PRECOMPUTED
-        backend = backend_to_fit(X, self.device, 1 if is_table else X.shape[0], is_table)
-        settings = Settings(
+        return KernelParameters(name, self.gamma, float(self.coef0), int(self.degree))
+
+    def _settings(self) -> Settings:
+        return Settings(
             tol=float(self.tol),
             max_steps=None if self.max_iter < 0 else int(self.max_iter),
             shrinking=bool(self.shrinking),
             verbose=bool(self.verbose),
-            cache_bytes=cache_bytes,
+            cache_bytes=None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20),
         )
-        matrix = backend.kernel_matrix(X, kernel, cache_bytes)
-        entries_per_row = 1 if is_table else X.size // X.shape[0]
-        return Solver(matrix, kernel, entries_per_row, settings, value_bound), backend.name
 
-    def _train(self, X: Matrix, train: Callable[[Solver], Fit], sign: float = 1.0) -> Fit:
-        """Run ``train`` on a solver for X, and set the fitted attributes that all models have."""
-        solver, self.device_ = self._make_solver(X)
-        fit, kernel = train(solver), solver.kernel
-        del solver  # its cache goes before the support vectors are copied
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        with fitting(self):
+            rows, targets = self._read_training_set(X, y)
+            job = self._job(targets, sample_weight, rows.shape)
+            n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
+            solver, backend = make_solver(
+                rows, self._kernel_parameters(), self._settings(), self.device, n_targets
+            )
+            fit, kernel = train(solver, job), solver.kernel
+            del solver  # its cache goes before the support vectors are copied
+            self._adopt(fit, kernel, rows.shape, backend.name)
+            self._keep_vectors(rows, fit.support)
+        return self
 
-        self.fit_status_ = self._judge_convergence(fit)
+    def _sign(self) -> float:
+        """What turns a Fit's values into the model's."""
+        return 1.0
+
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        """Set the fitted attributes, all but the vectors."""
+        verdict = fit.verdict(self.tol, self._settings().max_steps, getattr(self, "C", None))
+        if verdict:
+            warnings.warn(verdict, ConvergenceWarning, stacklevel=5)
+        self.fit_status_, self.device_ = int(verdict is not None), device
         self.support_, self.n_support_ = fit.support, fit.n_support
-        vectors = np.empty((0, 0)) if kernel.kind == PRECOMPUTED else X[fit.support]
-        form = _as_csr if sparse.issparse(X) else np.asarray
-        self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
-        self.dual_coef_, self.intercept_ = form(sign * fit.dual_coef), sign * fit.intercepts
+        self.dual_coef_, self.intercept_ = (
+            self._sign() * fit.dual_coef,
+            self._sign() * fit.intercepts,
+        )
         self.kkt_gap_, self.dual_objective_ = float(fit.gaps.max()), float(fit.objectives.sum())
-        self.shape_fit_, self._gamma = X.shape, kernel.gamma
+        self.n_iter_: Any = int(fit.steps.max())
+        self.shape_fit_, self._gamma = shape, kernel.gamma
         # Later changes to the parameters do not alter the model.
         self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
         self._fitted_tol = float(self.tol)
+
+    def _keep_vectors(self, X: Matrix, support: Array) -> None:
+        vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
+        form = _as_csr if sparse.issparse(X) else np.asarray
+        self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
+        self.dual_coef_ = form(self.dual_coef_)
         self._prepare_prediction()
-        return fit
-
-    def _judge_convergence(self, fit: Fit) -> int:
-        """Raise if the fit overflowed, and warn if it stopped short. Returns ``fit_status_``."""
-        if not all(np.isfinite(each).all() for each in (fit.gaps, fit.dual_coef, fit.intercepts)):
-            raise ValueError(f"{NOT_FINITE} The solver's values overflow float64.")
-        if 0 <= self.max_iter <= fit.steps.max():
-            message = (
-                f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing "
-                "your data with StandardScaler or MinMaxScaler."
-            )
-        elif fit.gaps.max() > 2 * self.tol and getattr(self, "C", 1) == np.inf:
-            message = (
-                "No hard margin was found, so C=inf has no solution on this data. Use a finite C."
-            )
-        elif fit.gaps.max() > 2 * self.tol:
-            message = (
-                f"Solver stopped at a KKT gap of {fit.gaps.max():.3g}, "
-                f"short of tol={self.tol:g}. {self._STALL}"
-            )
-        else:
-            return 0
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return 1
-
-    def _terms(self, dual_coef: Array) -> tuple[Array, Array, Array]:
-        """The nonzero coefficients as (vector, output, value)."""
-        outputs, vectors = np.nonzero(dual_coef)
-        return vectors, outputs, dual_coef[outputs, vectors]
 
     def _check_shapes(self, kernel: Kernel) -> None:
         """The compiled loops trust them, and a loaded model may be damaged."""
-        n_vectors, n_classes = len(self.support_), max(len(self.n_support_), 2)
+        n_vectors, n_classes = len(self.support_), len(self.n_support_)
         is_table, width = kernel.kind == PRECOMPUTED, self.shape_fit_[1]
+        n_targets = max(len(self.intercept_), 1) if isinstance(self, RegressorMixin) else 1
         expected = {
-            "dual_coef_": (n_classes - 1, n_vectors),
-            "intercept_": (n_classes * (n_classes - 1) // 2,),
+            "dual_coef_": (n_classes - 1 or n_targets, n_vectors),
+            "intercept_": (n_classes * (n_classes - 1) // 2 or n_targets,),
             "support_vectors_": (0, 0) if is_table else (n_vectors, width),
         }
         wrong = [name for name, shape in expected.items() if getattr(self, name).shape != shape]
@@ -182,9 +181,8 @@ class KernelMachine(Versioned):
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
         if kernel.kind == PRECOMPUTED:
-            picks = (np.ones(len(self.support_)), self.support_, np.arange(len(self.support_) + 1))
-            vectors = sparse.csr_array(picks, (len(self.support_), self.shape_fit_[0]))
-        terms = self._terms(data.as_dense(self.dual_coef_))
+            vectors = column_pickers(self.support_, self.shape_fit_[0])
+        terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
         expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
         self._predictor = Predictor(expansion, self.intercept_, self._fitted_tol)
 

@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core.arrays import Array
+from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -20,14 +21,15 @@ from gpusvm.estimators.base import (
     KernelChoice,
     KernelMachine,
 )
-from gpusvm.estimators.inputs import fitting, read_classes, read_weights, store_parameters
-from gpusvm.training.multiclass import most_voted, one_vs_rest_scores, pairwise_terms
-from gpusvm.training.pairs import fit_pairs
+from gpusvm.estimators.inputs import read_classes, read_weights, store_parameters
+from gpusvm.training.fit import Fit
+from gpusvm.training.jobs import Job
+from gpusvm.training.multiclass import most_voted, one_vs_rest_scores
+from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.probability import class_probabilities
 
 _MOST_CLASSES = 4096  # eight million pairs
-_ONE_WEIGHTED_CLASS = "Invalid input - all samples with positive weights belong to the same class."
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
@@ -46,40 +48,41 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     break_ties: bool
     random_state: int | np.random.RandomState | None
 
-    def _penalty(self, class_totals: Array) -> Penalty:
-        """Given the weight of each class that has any; raises if they admit no model."""
+    def _penalty(self) -> Penalty:
         raise NotImplementedError
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
-        with fitting(self):
-            rows, targets = self._read_training_set(X, y)
-            self.classes_, labels = read_classes(targets, _MOST_CLASSES)
-            if (n_classes := len(self.classes_)) < 2:
-                raise ValueError(
-                    f"The number of classes has to be greater than one; got {n_classes} class"
-                )
-            self.class_weight_ = np.ones(n_classes)
-            if self.class_weight is not None:
-                self.class_weight_ = compute_class_weight(
-                    self.class_weight, classes=self.classes_, y=targets
-                )
-            if not np.isfinite(self.class_weight_).all():
-                raise ValueError("class_weight contains NaN or infinity.")
-            weights = (
-                read_weights(sample_weight, rows.shape) * np.maximum(self.class_weight_, 0)[labels]
+        return self._fit(X, y, sample_weight)
+
+    def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
+        labels, weights = self._labels_and_weights(targets, sample_weight, shape)
+        random = check_random_state(self.random_state) if self._wants_probabilities() else None
+        return classification(self._penalty(), labels, weights, len(self.classes_), random)
+
+    def _labels_and_weights(
+        self, targets: Array, sample_weight: Any, shape: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        """Each row's place in ``classes_``, and its weight with its class's."""
+        self.classes_, labels = read_classes(targets, _MOST_CLASSES)
+        if (n_classes := len(self.classes_)) < 2:
+            raise ValueError(
+                f"The number of classes has to be greater than one; got {n_classes} class"
             )
-            totals = np.bincount(labels, weights)
-            penalty = self._penalty(totals[totals > 0])
-            random = check_random_state(self.random_state) if self._wants_probabilities() else None
-            fit = self._train(
-                rows,
-                lambda solver: fit_pairs(solver, penalty, labels, weights, n_classes, random),
-                sign=self._sign(),
+        self.class_weight_ = np.ones(n_classes)
+        if self.class_weight is not None:
+            self.class_weight_ = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=targets
             )
-            self.n_iter_ = np.minimum(fit.steps, np.iinfo(np.int32).max).astype(np.int32)
-            self.probA_, self.probB_ = fit.sigmoids
-        return self
+        if not np.isfinite(self.class_weight_).all():
+            raise ValueError("class_weight contains NaN or infinity.")
+        weights = read_weights(sample_weight, shape)
+        return labels, weights * np.maximum(self.class_weight_, 0)[labels]
+
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        super()._adopt(fit, kernel, shape, device)
+        self.n_iter_ = np.minimum(fit.steps, np.iinfo(np.int32).max).astype(np.int32)
+        self.probA_, self.probB_ = fit.sigmoids
 
     def decision_function(self, X: Any) -> Array:
         """(samples,) for two classes, positive for the second; else (samples, classes or pairs)."""
@@ -136,9 +139,6 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             return one_vs_rest_scores(values, n_classes).argmax(axis=1)
         return most_voted(values, n_classes)
 
-    def _terms(self, dual_coef: Array) -> tuple[Array, Array, Array]:
-        return pairwise_terms(dual_coef, self.n_support_)
-
 
 class SVC(KernelClassifier):
     """C-support vector classification, with the parameters of ``sklearn.svm.SVC``.
@@ -174,9 +174,7 @@ class SVC(KernelClassifier):
     ) -> None:
         store_parameters(self, locals())
 
-    def _penalty(self, class_totals: Array) -> Penalty:
-        if len(class_totals) < 2:
-            raise ValueError(_ONE_WEIGHTED_CLASS)
+    def _penalty(self) -> Penalty:
         return Penalty(C=float(self.C))
 
 
@@ -187,7 +185,6 @@ class NuSVC(KernelClassifier):
         **KernelClassifier._parameter_constraints,
         "nu": FRACTION,
     }
-    _STALL = "At this nu the classes leave almost no margin: raise nu, or scale the data."
 
     def __init__(
         self,
@@ -211,13 +208,5 @@ class NuSVC(KernelClassifier):
     ) -> None:
         store_parameters(self, locals())
 
-    def _penalty(self, class_totals: Array) -> Penalty:
-        if len(class_totals) < 2:
-            raise ValueError(f"specified nu is infeasible. {_ONE_WEIGHTED_CLASS}")
-        largest = 2 * class_totals.min() / (class_totals.min() + class_totals.max())
-        if self.nu > largest * (1 + 1e-12):
-            raise ValueError(
-                "specified nu is infeasible: the sizes and weights of the classes "
-                f"allow at most nu={largest:.13g}"
-            )
+    def _penalty(self) -> Penalty:
         return Penalty(nu=float(self.nu))

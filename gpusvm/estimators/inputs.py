@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, validate_data
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from gpusvm.backends.choice import from_gpu, is_device_name
 from gpusvm.core.arrays import Array
@@ -111,19 +111,26 @@ def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Ma
     return canonical(validate_data(estimator, X, reset=reset, **_FORM, **options))
 
 
-def read_rows_and_targets(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array]:
+def read_rows_and_targets(
+    estimator: Any, X: Any, y: Any, several: bool = False
+) -> tuple[Matrix, Array]:
+    """With ``several``, y may have a column for each of two or more targets."""
     X, y = _in_place(estimator, X), on_host(y)
     if isinstance(X, DeviceArray):
-        y = read_targets(estimator, X, y)
+        y = read_targets(estimator, X, y, several)
         return read_rows(estimator, X, reset=True), y
-    X, y = validate_data(estimator, X, y, **_FORM)
-    return canonical(X), y
+    X, y = validate_data(estimator, X, y, multi_output=several, **_FORM)
+    return canonical(X), _flat_if_single(y)
 
 
-def read_targets(estimator: Any, X: Any, y: Any) -> Array:
-    y = validate_data(estimator, y=on_host(y))
+def read_targets(estimator: Any, X: Any, y: Any, several: bool = False) -> Array:
+    y = validate_data(estimator, y=on_host(y), multi_output=several)
     check_consistent_length(X, y)
-    return y
+    return _flat_if_single(y)
+
+
+def _flat_if_single(y: Array) -> Array:
+    return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
 
 def read_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Array:

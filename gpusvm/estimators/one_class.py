@@ -7,10 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from gpusvm.core.arrays import Array
+from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import FRACTION, Constraints, KernelChoice, KernelMachine
-from gpusvm.estimators.inputs import fitting, read_weights, store_parameters
-from gpusvm.training.fit import fit_single
-from gpusvm.training.formulations import one_class
+from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.training.fit import Fit
+from gpusvm.training.jobs import Job
+from gpusvm.training.unpaired import novelty
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
@@ -40,15 +42,14 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on X (samples, features). ``y`` is ignored."""
-        with fitting(self):
-            rows, _ = self._read_training_set(X, None, supervised=False)
-            weights = read_weights(sample_weight, rows.shape)
-            used = np.flatnonzero(weights).astype(np.int32)
-            batch = one_class(used, weights[used], float(self.nu))
-            share_of_tol = min(1.0, self.nu * weights.sum())  # f is in proportion to Σβ
-            fit = self._train(rows, lambda solver: fit_single(solver, batch, share_of_tol))
-            self.n_iter_, self.offset_ = int(fit.steps[0]), -self.intercept_
-        return self
+        return self._fit(X, None, sample_weight)
+
+    def _job(self, targets: None, sample_weight: Any, shape: tuple[int, int]) -> Job:
+        return novelty(read_weights(sample_weight, shape), float(self.nu))
+
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        super()._adopt(fit, kernel, shape, device)
+        self.offset_ = -self.intercept_
 
     def decision_function(self, X: Any) -> Array:
         """(samples,): positive for inliers."""

@@ -6,11 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval
 
 from gpusvm.core.arrays import Array
-from gpusvm.core.problem import Batch
 from gpusvm.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -18,29 +17,40 @@ from gpusvm.estimators.base import (
     KernelChoice,
     KernelMachine,
 )
-from gpusvm.estimators.inputs import fitting, read_weights, store_parameters
-from gpusvm.training.fit import fit_single
-from gpusvm.training.formulations import epsilon_regression, nu_regression
+from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.training.jobs import Job
+from gpusvm.training.unpaired import regression
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):
-    def _batch(self, rows: Array, y: Array, weights: Array) -> Batch:
+    C: float
+
+    def _tube(self) -> dict[str, float]:
+        """What sets the tube's width: epsilon or nu."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
-        with fitting(self):
-            rows, targets = self._read_training_set(X, y)
-            targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
-            weights = read_weights(sample_weight, rows.shape)
-            used = np.flatnonzero(weights).astype(np.int32)
-            batch = self._batch(used, targets[used], weights[used])
-            self.n_iter_ = int(self._train(rows, lambda solver: fit_single(solver, batch)).steps[0])
-        return self
+        """Fit on X (samples, features) and y (samples,), or y (samples, targets) for a model each.
+
+        A sample's weight multiplies its C.
+        """
+        return self._fit(X, y, sample_weight)
+
+    def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
+        targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
+        return regression(
+            targets, read_weights(sample_weight, shape), float(self.C), **self._tube()
+        )
 
     def predict(self, X: Any) -> Array:
-        """The predicted targets, (samples,)."""
-        return self._reduce_decisions(X, np.ravel)
+        """The predicted targets, (samples,) or (samples, targets)."""
+        values = self._reduce_decisions(X, np.asarray)
+        return values.ravel() if values.shape[1] == 1 else values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 class SVR(KernelRegressor):
@@ -70,8 +80,8 @@ class SVR(KernelRegressor):
     ) -> None:
         store_parameters(self, locals())
 
-    def _batch(self, rows: Array, y: Array, weights: Array) -> Batch:
-        return epsilon_regression(rows, y, weights, float(self.C), float(self.epsilon))
+    def _tube(self) -> dict[str, float]:
+        return {"epsilon": float(self.epsilon)}
 
 
 class NuSVR(KernelRegressor):
@@ -101,5 +111,5 @@ class NuSVR(KernelRegressor):
     ) -> None:
         store_parameters(self, locals())
 
-    def _batch(self, rows: Array, y: Array, weights: Array) -> Batch:
-        return nu_regression(rows, y, weights, float(self.C), float(self.nu))
+    def _tube(self) -> dict[str, float]:
+        return {"nu": float(self.nu)}

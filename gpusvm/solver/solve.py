@@ -110,7 +110,8 @@ class _Passes:
         return gaps
 
     def _finish(self, problem: int, tolerance: float) -> bool:
-        state, budget = self._state.only(problem), host_budget(self._settings.cache_bytes)
+        state = self._state.part(slice(problem, problem + 1))
+        budget = host_budget(self._settings.cache_bytes)
         return Finisher(self._matrix, state, float(tolerance * _AIM), budget).attempt()
 
     def _standing(self, pending: Array) -> tuple[Array, Array, Array]:

@@ -87,8 +87,8 @@ def _solve_folds(
     tol = max(solver.settings.tol, _FOLD_TOL)
     checked = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol
     rough = replace(solver, settings=replace(solver.settings, tol=tol, checked=checked))
-    state, _, margins = penalty.solve(rough, replace(batch, start=start), known)
-    return state, margins
+    state, gaps = rough.solve(replace(batch, start=start), penalty.scale, known)
+    return state, penalty.margins(state, gaps)[0]
 
 
 def _update_far_rows(

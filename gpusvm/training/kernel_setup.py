@@ -1,11 +1,18 @@
-"""From the kernel's parameters and the data to the kernel that is used."""
+"""From the parameters and the data to the kernel that is used, and a solver for it."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gpusvm.backends.choice import backend_to_fit
+from gpusvm.backends.memory import dense_if_cheap
+from gpusvm.backends.protocol import Backend
 from gpusvm.core import data
+from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import KINDS, LINEAR, POLY, PRECOMPUTED, RBF, Kernel
+from gpusvm.solver.solve import Settings, Solver
 
 NOT_FINITE = (
     "The dual coefficients or intercepts are not finite. The input data may contain large values "
@@ -15,27 +22,49 @@ _LARGEST_VALUE = 1e150
 _CANCELLATION = 1e5  # of gamma · |x|²; past it, distances from norms lose too many digits
 
 
+class KernelParameters(NamedTuple):
+    name: str
+    gamma: str | float = "scale"  # or "auto"
+    coef0: float = 0.0
+    degree: int = 3
+
+
+def make_solver(
+    X: Matrix, parameters: KernelParameters, settings: Settings, device: str, n_fits: int = 1
+) -> tuple[Solver, Backend]:
+    """``n_fits`` is how many models will be trained on these rows."""
+    X = dense_if_cheap(X, settings.cache_bytes)
+    kernel, value_bound = kernel_for(data.Measures(X), parameters)
+    X, is_table = data.Vocabulary(X).narrow(X), kernel.kind == PRECOMPUTED
+    backend = backend_to_fit(X, device, n_fits * (1 if is_table else X.shape[0]), is_table)
+    matrix = backend.kernel_matrix(X, kernel, settings.cache_bytes)
+    entries_per_row = 1 if is_table else X.size // X.shape[0]
+    matrix = matrix.with_kernel(kernel) if n_fits > 1 else matrix
+    return Solver(matrix, kernel, entries_per_row, settings, value_bound), backend
+
+
 def kernel_for(
-    X: Matrix, name: str, gamma: str | float, coef0: float, degree: int
+    measures: data.Measures, parameters: KernelParameters, rows: Array | None = None
 ) -> tuple[Kernel, float]:
-    """The kernel, and a bound on its values over X. Raises if they would overflow."""
+    """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
+    X, (name, gamma, coef0, degree) = measures.X, parameters
     kind = KINDS[name]
     if kind == PRECOMPUTED:
         return Kernel(kind, 0.0), data.peak(X.diagonal() if isinstance(X, np.ndarray) else X)
-    if (peak := data.peak(X)) > _LARGEST_VALUE:
+    if (peak := measures.peak) > _LARGEST_VALUE:
         raise ValueError(f"{NOT_FINITE} Squares of values near {peak:.0e} overflow float64.")
     if gamma == "scale":
-        variance = data.variance(X)
+        variance = measures.variance(rows)
         gamma = 1 / (X.shape[1] * variance) if variance > _LARGEST_VALUE**-2 else 1.0
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
     kernel, norm_bound = Kernel(kind, float(gamma), coef0, degree), X.shape[1] * peak**2
 
     if kind == RBF and kernel.gamma * norm_bound > _CANCELLATION and not issparse(X):
-        cancels = kernel.gamma * data.largest_norm(X) > _CANCELLATION
+        cancels = kernel.gamma * measures.largest_norm > _CANCELLATION
         return kernel._replace(by_differences=cancels), 1.0
     if kind == POLY:
-        base = kernel.gamma * data.largest_norm(X) + abs(coef0)
+        base = kernel.gamma * measures.largest_norm + abs(coef0)
         if base > _LARGEST_VALUE ** (2 / max(degree, 1)):
             raise ValueError(f"{NOT_FINITE} {base:.3g} ** {degree} overflows float64.")
         return kernel, base**degree

@@ -1,30 +1,41 @@
-"""Training a classifier: one problem for each pair of classes."""
+"""The job of a classifier: one problem for each pair of classes."""
 
 import numpy as np
 
 from gpusvm.core.arrays import Array, distinct, joined_ranges, offsets_of, pieces
-from gpusvm.solver.solve import Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.folds import FOLDS, draw_folds, held_out_values
+from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Request, Run, Setting
 from gpusvm.training.multiclass import class_pairs
 from gpusvm.training.penalty import Penalty, Variables
 from gpusvm.training.probability import CERTAIN, fit_sigmoids
+from gpusvm.training.warm_start import started_from
 
-_VARIABLES_PER_BATCH = 1 << 22  # with many classes, all pairs at once would dwarf the data
 
-
-def fit_pairs(
-    solver: Solver,
+def classification(
     penalty: Penalty,
     labels: Array,
     weights: Array,
     n_classes: int,
     random: np.random.RandomState | None = None,
-) -> Fit:
+) -> Job:
     """``labels`` count from 0, and rows of weight zero take no part.
 
     With ``random``, which draws the folds, the pairs are also calibrated.
     """
+    penalty.check(np.bincount(labels, weights))
+    return lambda setting: _fit_pairs(setting, penalty, labels, weights, n_classes, random)
+
+
+def _fit_pairs(
+    setting: Setting,
+    penalty: Penalty,
+    labels: Array,
+    weights: Array,
+    n_classes: int,
+    random: np.random.RandomState | None,
+) -> Run:
+    solver, _, start = setting
     used = np.flatnonzero(weights)
     by_class = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
     counts = np.bincount(labels[used], minlength=n_classes)
@@ -38,22 +49,27 @@ def fit_pairs(
     steps, (gaps, objectives) = np.zeros(len(pairs), np.int64), np.zeros((2, len(pairs)))
     terms = []
     contested = np.flatnonzero(present.all(axis=1))
-    limit = _VARIABLES_PER_BATCH // (1 if folds is None else FOLDS)
+    limit = VARIABLES_PER_BATCH // (1 if folds is None else FOLDS)
     for piece in pieces(counts[pairs[contested]].sum(axis=1), limit):
         some = contested[piece]
         sides = pairs[some].ravel()
         places = joined_ranges(starts[sides], counts[sides])
         rows = by_class[places]
         signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
-        variables = Variables(offsets_of(counts[sides])[::2].copy(), rows, signs, weights[rows])
-        state, gaps[some], margins = penalty.solve(solver, penalty.batch(variables))
+        offsets = offsets_of(counts[sides])[::2].copy()
+        variables = Variables(offsets, setting.in_matrix(rows), signs, weights[rows])
+        # A vector's coefficients are listed by the other class, skipping its own.
+        lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
+        batch = penalty.batch(variables)
+        if start is not None and len(start.n_support) == n_classes:
+            batch = started_from(start, batch, some, rows, lines)
+        state, raw_gaps = yield Request(batch, penalty.scale)
+        margins, gaps[some] = penalty.margins(state, raw_gaps)
         intercepts[some] = -state.thresholds().mean(axis=1) / margins
         steps[some], objectives[some] = state.steps, state.objectives() / margins**2
         if folds is not None:
             values = held_out_values(solver, penalty, variables, state, folds[places])
             sigmoids[:, some] = fit_sigmoids(variables.offsets, values, signs > 0)
-        # A vector's coefficients are listed by the other class, skipping its own.
-        lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
         beta = state.beta / np.repeat(margins, state.batch.sizes)
         nonzero = np.flatnonzero(state.beta)
         terms.append((lines[nonzero], places[nonzero], beta[nonzero]))

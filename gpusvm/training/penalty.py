@@ -7,7 +7,7 @@ import numpy as np
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch, State
-from gpusvm.solver.solve import Solver
+from gpusvm.solver.solve import Scale
 from gpusvm.training import formulations
 
 
@@ -32,15 +32,26 @@ class Penalty:
             return formulations.c_classification(*variables, self.C)
         return formulations.nu_classification(*variables, self.nu)
 
-    def solve(
-        self, solver: Solver, batch: Batch, known: tuple[Array, Array] | None = None
-    ) -> tuple[State, Array, Array]:
-        """The state, and the gaps and margins of its models."""
-        if self.nu is None:
-            return *solver.solve(batch, None, known), np.ones(len(batch))
-        state, gaps = solver.solve(batch, _share_of_tol, known)
-        margins, scaled_gaps = formulations.margins(state, gaps)
-        return state, scaled_gaps, margins
+    def check(self, class_totals: Array) -> None:
+        """Raise if classes of these weights admit no model."""
+        totals = class_totals[class_totals > 0]
+        if len(totals) < 2:
+            cause = "Invalid input - all samples with positive weights belong to the same class."
+            raise ValueError(cause if self.nu is None else f"specified nu is infeasible. {cause}")
+        largest = 2 * totals.min() / (totals.min() + totals.max())
+        if self.nu is not None and self.nu > largest * (1 + 1e-12):
+            raise ValueError(
+                "specified nu is infeasible: the sizes and weights of the classes "
+                f"allow at most nu={largest:.13g}"
+            )
+
+    @property
+    def scale(self) -> Scale | None:
+        return None if self.nu is None else _share_of_tol
+
+    def margins(self, state: State, gaps: Array) -> tuple[Array, Array]:
+        """What each problem's β is divided by, and the gaps on that scale."""
+        return (np.ones(len(gaps)), gaps) if self.nu is None else formulations.margins(state, gaps)
 
 
 def _share_of_tol(state: State, gaps: Array) -> Array:

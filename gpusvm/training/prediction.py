@@ -29,10 +29,16 @@ _PROBES = 64
 Evaluator = Callable[[Matrix], Array]
 
 
+def column_pickers(support: Array, n_columns: int) -> Matrix:
+    """The vectors of a model on a precomputed kernel: rows of the identity."""
+    picks = (np.ones(len(support)), support, np.arange(len(support) + 1))
+    return sparse.csr_array(picks, (len(support), n_columns))
+
+
 class Predictor:
     """Keeps a model prepared for each device that has evaluated it.
 
-    With a precomputed kernel, the expansion's vectors are rows of the identity: they pick columns.
+    With a precomputed kernel, the expansion's vectors are ``column_pickers``.
     """
 
     def __init__(self, expansion: Expansion, intercepts: Array, tol: float) -> None:
