@@ -1,4 +1,8 @@
-"""The job of a classifier: one problem for each pair of classes."""
+"""One problem for each pair of classes: their layout, and the job of a classifier."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +14,71 @@ from gpusvm.training.multiclass import class_pairs
 from gpusvm.training.penalty import Penalty, Variables
 from gpusvm.training.probability import CERTAIN, fit_sigmoids
 from gpusvm.training.warm_start import started_from
+
+
+class Outcome(NamedTuple):
+    """The models of some pairs."""
+
+    problems: Array  # their places among all pairs
+    figures: tuple[Array | float, ...]  # intercepts, steps, gaps and objectives
+    terms: tuple[Array, Array, Array]  # the nonzero coefficients, as lines, places and values
+
+
+class Piece(NamedTuple):
+    """Some pairs, with their variables laid end to end."""
+
+    problems: Array
+    variables: Variables
+    lines: Array  # of dual_coef: a vector's coefficients go by the other class, skipping its own
+    places: Array  # among the rows sorted by class
+
+    def outcome(self, beta: Array, *figures: Array | float) -> Outcome:
+        kept = np.flatnonzero(beta)
+        return Outcome(self.problems, figures, (self.lines[kept], self.places[kept], beta[kept]))
+
+
+class Pairs:
+    """Cuts a training set into class pairs, and joins their models in LIBSVM's layout."""
+
+    def __init__(self, labels: Array, weights: Array, n_classes: int) -> None:
+        self._labels, self._weights, used = labels, weights, np.flatnonzero(weights)
+        self.by_class = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
+        self.counts = np.bincount(labels[used], minlength=n_classes)
+        self._pairs = np.column_stack(class_pairs(n_classes))
+        self._present = self.counts[self._pairs] > 0
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def pieces(self, limit: int) -> Iterator[Piece]:
+        """The pairs with rows on both sides. A piece is one pair, or within ``limit`` variables."""
+        counts, pairs, starts = self.counts, self._pairs, offsets_of(self.counts)
+        contested = np.flatnonzero(self._present.all(axis=1))
+        for stretch in pieces(counts[pairs[contested]].sum(axis=1), limit):
+            some = contested[stretch]
+            sides = pairs[some].ravel()
+            places = joined_ranges(starts[sides], counts[sides])
+            rows = self.by_class[places]
+            signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
+            offsets = offsets_of(counts[sides])[::2].copy()
+            lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
+            yield Piece(some, Variables(offsets, rows, signs, self._weights[rows]), lines, places)
+
+    def joined(self, outcomes: list[Outcome]) -> Fit:
+        # A class with no rows loses to every class that has some.
+        intercepts = self._present[:, 0] - self._present[:, 1].astype(float)
+        steps, (gaps, objectives) = np.zeros(len(self), np.int64), np.zeros((2, len(self)))
+        for some, figures, _ in outcomes:
+            intercepts[some], steps[some], gaps[some], objectives[some] = figures
+
+        terms = zip(*(each.terms for each in outcomes), strict=True)
+        lines, places, values = map(np.concatenate, terms)
+        support_places, columns = distinct(places)
+        support, n_classes = self.by_class[support_places], len(self.counts)
+        dual_coef = np.zeros((n_classes - 1, len(support)))
+        dual_coef[lines, columns] = values
+        n_support = np.bincount(self._labels[support], minlength=n_classes).astype(np.int32)
+        return Fit(support, n_support, dual_coef, intercepts, steps, gaps, objectives)
 
 
 def classification(
@@ -36,48 +105,23 @@ def _fit_pairs(
     random: np.random.RandomState | None,
 ) -> Run:
     solver, _, start = setting
-    used = np.flatnonzero(weights)
-    by_class = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
-    counts = np.bincount(labels[used], minlength=n_classes)
-    starts, pairs = offsets_of(counts), np.column_stack(class_pairs(n_classes))
-    folds = None if random is None else draw_folds(labels[by_class], random)
-
-    # A class with no rows loses to every class that has some.
-    present = counts[pairs] > 0
-    intercepts = present[:, 0] - present[:, 1].astype(float)
+    pairs, outcomes = Pairs(labels, weights, n_classes), []
+    folds = None if random is None else draw_folds(labels[pairs.by_class], random)
     sigmoids = np.outer(CERTAIN, np.ones(0 if folds is None else len(pairs)))
-    steps, (gaps, objectives) = np.zeros(len(pairs), np.int64), np.zeros((2, len(pairs)))
-    terms = []
-    contested = np.flatnonzero(present.all(axis=1))
-    limit = VARIABLES_PER_BATCH // (1 if folds is None else FOLDS)
-    for piece in pieces(counts[pairs[contested]].sum(axis=1), limit):
-        some = contested[piece]
-        sides = pairs[some].ravel()
-        places = joined_ranges(starts[sides], counts[sides])
-        rows = by_class[places]
-        signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
-        offsets = offsets_of(counts[sides])[::2].copy()
-        variables = Variables(offsets, setting.in_matrix(rows), signs, weights[rows])
-        # A vector's coefficients are listed by the other class, skipping its own.
-        lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
+    for piece in pairs.pieces(VARIABLES_PER_BATCH // (1 if folds is None else FOLDS)):
+        rows = piece.variables.rows
+        variables = piece.variables._replace(rows=setting.in_matrix(rows))
         batch = penalty.batch(variables)
         if start is not None and len(start.n_support) == n_classes:
-            batch = started_from(start, batch, some, rows, lines)
+            batch = started_from(start, batch, piece.problems, rows, piece.lines)
         state, raw_gaps = yield Request(batch, penalty.scale)
-        margins, gaps[some] = penalty.margins(state, raw_gaps)
-        intercepts[some] = -state.thresholds().mean(axis=1) / margins
-        steps[some], objectives[some] = state.steps, state.objectives() / margins**2
-        if folds is not None:
-            values = held_out_values(solver, penalty, variables, state, folds[places])
-            sigmoids[:, some] = fit_sigmoids(variables.offsets, values, signs > 0)
+        margins, gaps = penalty.margins(state, raw_gaps)
         beta = state.beta / np.repeat(margins, state.batch.sizes)
-        nonzero = np.flatnonzero(state.beta)
-        terms.append((lines[nonzero], places[nonzero], beta[nonzero]))
-
-    lines, places, values = map(np.concatenate, zip(*terms, strict=True))
-    support_places, columns = distinct(places)
-    support = by_class[support_places]
-    dual_coef = np.zeros((n_classes - 1, len(support)))
-    dual_coef[lines, columns] = values
-    n_support = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
-    return Fit(support, n_support, dual_coef, intercepts, steps, gaps, objectives, sigmoids)
+        intercepts = -state.thresholds().mean(axis=1) / margins
+        objectives = state.objectives() / margins**2
+        outcomes.append(piece.outcome(beta, intercepts, state.steps, gaps, objectives))
+        if folds is not None:
+            values = held_out_values(solver, penalty, variables, state, folds[piece.places])
+            first = variables.signs > 0
+            sigmoids[:, piece.problems] = fit_sigmoids(variables.offsets, values, first)
+    return replace(pairs.joined(outcomes), sigmoids=sigmoids)
