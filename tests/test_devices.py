@@ -19,6 +19,15 @@ from tests.support import assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
 X, y = blobs(60)
+PROPERTIES = {
+    "name": b"Tesla T4",
+    "major": 7,
+    "minor": 5,
+    "totalGlobalMem": 15 << 30,
+    "multiProcessorCount": 40,
+    "sharedMemPerBlockOptin": 64 << 10,
+    "l2CacheSize": 4 << 20,
+}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -78,6 +87,7 @@ class StandInCupy:
                 CUDARuntimeError=CUDARuntimeError,
                 getDeviceCount=device_count,
                 getDevice=lambda: current[-1],
+                getDeviceProperties=lambda index: PROPERTIES,
             ),
         )
 
@@ -148,6 +158,13 @@ def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, 
     install(cupy)
     with pytest.raises(DeviceError, match=cure):
         SVC(device=device).fit(X, y)
+
+
+def test_a_device_describes_itself(install):
+    install(StandInCupy())
+    device = driver.open_device(None)
+    assert device.description == "Tesla T4, compute capability 7.5, 15.0 GiB"
+    assert device.self_test.startswith("passed")
 
 
 def test_a_tensor_is_fitted_on_its_own_gpu(install):

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Device
+from gpusvm.backends.cuda.device import Card, Device
 from tests.emulator.build import library
 
 
@@ -40,6 +40,7 @@ class EmulatedDevice(Device):
     """``seed`` shuffles the threads unless it is 0; ``edit`` plants a fault in the source."""
 
     name = "cuda:0"
+    card = Card("Emulated GPU", 90, 1 << 30, 4, 227 << 10, 4 << 20)
 
     def __init__(self, mode="plain", seed=0, capacity=1 << 30, edit=None):
         self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit

@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,10 +26,29 @@ class Buffer:
     dtype: np.dtype
 
 
+class Card(NamedTuple):
+    """What the driver says of a GPU."""
+
+    model: str
+    architecture: int  # ten times the compute capability
+    memory_bytes: int
+    multiprocessors: int
+    shared_bytes: int  # the most that one block may ask for
+    l2_bytes: int
+
+
 class Device(ABC):
     """Calls take effect in order. Only ``download`` waits for them."""
 
     name: str
+    card: Card
+    self_test = "not run"  # one line: what passed, or what was switched off and why
+
+    @property
+    def description(self) -> str:
+        card = self.card
+        capability, memory = card.architecture / 10, card.memory_bytes / 2**30
+        return f"{card.model}, compute capability {capability}, {memory:.1f} GiB"
 
     @abstractmethod
     def free_bytes(self) -> int: ...

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.device import Buffer, Card, Device
 from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.programs import Program
 from gpusvm.core.arrays import Array
@@ -33,6 +33,15 @@ class CupyDevice(Device):
         self.name = f"cuda:{index}"
         self._cupy, self._device = cupy, cupy.cuda.Device(index)
         self._kernels: dict[tuple[Program, str], Any] = {}
+        given = cupy.cuda.runtime.getDeviceProperties(index)
+        self.card = Card(
+            given["name"].decode(),
+            10 * given["major"] + given["minor"],
+            given["totalGlobalMem"],
+            given["multiProcessorCount"],
+            given["sharedMemPerBlockOptin"],
+            given["l2CacheSize"],
+        )
 
     def free_bytes(self) -> int:
         return int(self._device.mem_info[0])
@@ -131,6 +140,7 @@ def _tried_device(cupy: Any, index: int) -> Device:
         ) from error
     if norms[0] != 25:
         raise DeviceError(f"cuda:{index} computes 3² + 4² as {norms[0]}. Use device='cpu'.")
+    device.self_test = "passed: a kernel compiles and runs"
     return device
 
 
