@@ -1,0 +1,66 @@
+"""A data file in memory, and reading one in LIBSVM's format."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpusvm.core.arrays import Array
+from gpusvm.io.files import FileFault, FileName, quoted, reading
+from gpusvm.io.rows import read_rows
+
+# Codes such as 007, and those too long for float64, are text.
+_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: FileName
+    X: csr_array  # column j is LIBSVM's index j; a table's first feature has index 1
+    y: Array | None  # float64, or a table's labels as they are written; None if it has none
+    line_of: Callable[[int], int | None]  # a row's line, in the formats that have lines
+    columns: list[str] | None = None  # the names of a table's features
+    target: str | None = None
+
+    def fault(self, row: int, cause: str) -> FileFault:
+        line = self.line_of(row)
+        return FileFault.at(self.path, cause if line else f"row {row + 1}: {cause}", line)
+
+    def has_text_labels(self) -> bool:
+        if self.y is None or self.y.dtype.kind == "f":
+            return False
+        return not all(map(_NUMBER.fullmatch, set(self.y.tolist())))
+
+    def numeric_targets(self) -> Array:
+        if self.y is None:
+            raise FileFault.at(self.path, "name the column to predict with --target.")
+        if self.y.dtype.kind == "f":
+            return self.y
+        numbers = np.array([number_or_nan(each) for each in self.y.tolist()])
+        for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
+            raise self.fault(row, f"the target {quoted(self.y[row])} is not a number.")
+        return numbers
+
+
+def number_or_nan(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def read_libsvm(path: FileName) -> Dataset:
+    with reading(path) as stream:
+        labels, X, lines = read_rows(stream, path)
+    if not len(labels):
+        raise FileFault.at(path, "it holds no data.")
+    return Dataset(path, X, labels[:, 0], lambda row: int(lines[row]))
+
+
+def with_width(X: csr_array, width: int) -> csr_array:
+    """X with empty columns added, or with its last ones dropped."""
+    if width < X.shape[1]:
+        return X[:, :width]
+    return csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))

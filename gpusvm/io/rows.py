@@ -1,0 +1,99 @@
+"""The lines of LIBSVM's data and model files: leading numbers, then index:value pairs."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpusvm.backends.cpu import parsing
+from gpusvm.core.arrays import Array, pieces
+from gpusvm.io.files import FileFault, FileName, quoted
+
+_BYTES_PER_CHUNK = 1 << 20
+_NUMBERS_PER_CHUNK = 1 << 16
+_WORD = re.compile(rb"[^ \t\r\n#]*")
+
+
+class Rows(NamedTuple):
+    leading: Array  # (rows, n_leading): the label, or a support vector's coefficients
+    X: csr_array  # column j is index j, so column 0 is empty in most files
+    lines: Array  # (rows,) where each row stands in the file
+
+
+def read_rows(stream: IO[bytes], path: FileName, n_leading: int = 1, first_line: int = 1) -> Rows:
+    parts, line, entries = [], first_line, 0
+    for text in _chunks(stream):
+        part = parsing.parse(text, n_leading)
+        if part.fault:
+            raise FileFault.at(path, _cause(text, part, n_leading), line + part.n_lines)
+        for position, place in part.undecided.tolist():
+            word = _word_at(text, position)
+            if abs(value := float(word)) == np.inf:
+                cause = f"{quoted(word)} is too large for float64."
+                raise FileFault.at(path, cause, line + len(text[: position + 1].splitlines()) - 1)
+            (part.values if place >= 0 else part.leading)[max(place, ~place)] = value
+        parts.append(
+            (part.leading, part.lines + line, part.ends + entries, part.indices, part.values)
+        )
+        line, entries = line + part.n_lines, entries + len(part.values)
+    leading, lines, ends, indices, values = map(np.concatenate, zip(*parts, strict=True))
+    starts = np.append(0, ends).astype(np.int32 if entries < 2**31 else np.int64)
+    X = csr_array((values, indices, starts), (len(lines), int(indices.max(initial=0)) + 1))
+    return Rows(leading.reshape(len(lines), n_leading), X, lines)
+
+
+def write_rows(stream: IO[bytes], leading: Array, X: csr_array, digits: int) -> None:
+    """Leading numbers have 17 digits, and values ``digits``."""
+    n_leading, sizes = leading.shape[1], np.diff(X.indptr)
+    start, entry = b"%.17g " * n_leading, b"%%d:%%.%dg " % digits
+    for piece in pieces(2 * sizes.astype(np.int64) + n_leading, _NUMBERS_PER_CHUNK):
+        span = slice(X.indptr[piece.start], X.indptr[piece.stop])
+        numbers = np.insert(
+            np.column_stack([X.indices[span], X.data[span]]).ravel(),
+            np.repeat(2 * (X.indptr[piece] - span.start), n_leading),
+            leading[piece].ravel(),
+        )
+        form = b"".join([start + entry * size + b"\n" for size in sizes[piece].tolist()])
+        stream.write(form % tuple(numbers.tolist()))
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Whole lines, and at least one."""
+    text = stream.read(max(_BYTES_PER_CHUNK, len(BOM_UTF8))).removeprefix(BOM_UTF8)
+    while True:
+        text += stream.readline()
+        yield text if text.endswith(b"\n") else text + b"\n"
+        if not (text := stream.read(_BYTES_PER_CHUNK)):
+            return
+
+
+def _word_at(text: bytes, position: int) -> bytes:
+    match = _WORD.match(text, position)
+    assert match is not None
+    return match[0]
+
+
+def _cause(text: bytes, part: parsing.Parsed, n_leading: int) -> str:
+    word = _word_at(text, part.position)
+    index, colon, _ = word.partition(b":")
+    if b"\0" in text:
+        return (
+            "this is not plain text. Save it as UTF-8, not UTF-16; the name of a compressed file "
+            "must end in .gz, .bz2 or .xz."
+        )
+    if part.fault == parsing.LARGE_INDEX:
+        return f"the index {quoted(index)} is past the limit of {parsing.LARGEST_INDEX:,}."
+    if part.fault == parsing.DESCENDING_INDEX:
+        return f"the index {int(index)} is repeated or out of order: a line's indices must rise."
+    if part.fault == parsing.BAD_VALUE:
+        return f"the value in {quoted(word)} is not a finite number such as -1.5 or 2e-3."
+    if part.fault == parsing.BAD_LEADING and n_leading > 1:
+        return f"expected {n_leading} coefficients, and found {quoted(word)}."
+    if part.fault == parsing.BAD_LEADING and colon and index.isdigit():
+        return f"there is no label before {quoted(word)}."
+    expected = "a number as the label" if part.fault == parsing.BAD_LEADING else "index:value"
+    hint = "" if colon or len(part.lines) else " A title needs a # before it, and a table --target."
+    return f"expected {expected}, and found {quoted(word)}.{hint}"
