@@ -1,0 +1,30 @@
+"""Fitted estimators from the arrays of models that were trained elsewhere."""
+
+import numpy as np
+
+from gpusvm.core.data import Matrix
+from gpusvm.core.kernel import Kernel
+from gpusvm.estimators.base import KernelMachine
+from gpusvm.estimators.classifiers import SVC, NuSVC
+from gpusvm.estimators.one_class import OneClassSVM
+from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.training.fit import Fit
+from gpusvm.training.foreign import careful
+
+KERNEL_MACHINES = (SVC, NuSVC, OneClassSVM, SVR, NuSVR)  # in the order of LIBSVM's types
+
+
+def assemble(
+    model: KernelMachine, fit: Fit, kernel: Kernel, vectors: Matrix, shape: tuple[int, int]
+) -> None:
+    """A classifier must have its ``classes_`` already."""
+    if not hasattr(model, "_callable"):
+        model._callable, model.n_features_in_ = None, shape[1]
+    model._adopt(fit, careful(kernel, vectors), shape, "cpu")
+    model._keep_vectors(vectors, np.arange(len(fit.support)))
+    model.fit_status_, model.kkt_gap_, model.dual_objective_ = 0, np.nan, np.nan
+
+
+def kernel_machine_type(model: object) -> int | None:
+    """Its place in KERNEL_MACHINES, if its fitted arrays are those of one of them."""
+    return next((k for k, kind in enumerate(KERNEL_MACHINES) if isinstance(model, kind)), None)

@@ -1,0 +1,119 @@
+"""Estimators to and from LIBSVM's model files."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils.validation import check_is_fitted
+
+from gpusvm.core.data import as_dense
+from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
+from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
+from gpusvm.io.files import FileFault, FileName, reading
+from gpusvm.io.libsvm_model import CLASSIFIERS, Extras, LibsvmModel, parse_model, write_model
+from gpusvm.io.scaling import Scaling
+from gpusvm.training.foreign import foreign_fit, with_class_order
+from gpusvm.training.prediction import column_pickers
+
+
+def save_libsvm(model: Any, path: FileName, *, zero_based: bool = False) -> None:
+    """Write a fitted kernel model for ``svm-predict`` or ``gpusvm predict``.
+
+    The first column gets index 1, or 0 if ``zero_based``. Labels must be whole numbers.
+    """
+    write_model(path, as_libsvm(model, zero_based, named=False))
+
+
+def load_libsvm(path: FileName, *, n_features: int | None = None, zero_based: bool = False) -> Any:
+    """Read a model of ``svm-train``, ``gpusvm train`` or ``gpusvm tune`` as an estimator.
+
+    Index 1 is the first column, or index 0 if ``zero_based``. The file does not say how wide the
+    data was, so ``n_features`` defaults to the last column that the model uses. A model that
+    carries its scaling becomes a Pipeline.
+    """
+    with reading(path) as stream:
+        return from_libsvm(path, stream.read(), n_features, zero_based)
+
+
+def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> LibsvmModel:
+    """If ``named``, it keeps the names of its columns and classes."""
+    svm_type = kernel_machine_type(model)
+    if svm_type is None:
+        raise TypeError(f"LIBSVM's format cannot hold a {type(model).__name__}.")
+    check_is_fitted(model)
+    if model._callable or (svm_type not in CLASSIFIERS and len(model.intercept_) > 1):
+        what = "a kernel function" if model._callable else "several targets"
+        raise ValueError(f"LIBSVM's format cannot hold a model with {what}.")
+    kernel, width = Kernel(*model._fitted_kernel), model.shape_fit_[1]
+    if kernel.kind == PRECOMPUTED:
+        vectors = column_pickers(model.support_ + 1, width + 1)
+    else:
+        own, base = csr_array(model.support_vectors_), int(not zero_based)
+        vectors = csr_array(
+            (own.data, own.indices + base, own.indptr), (own.shape[0], width + base)
+        )
+    optional, names = {}, None
+    if svm_type in CLASSIFIERS:
+        labels = model.classes_
+        if labels.dtype.kind not in "biuf" or (np.abs(labels.astype(float)) >= 2**31).any():
+            if not named:
+                raise ValueError("LIBSVM's labels are 32-bit integers. Use gpusvm.save instead.")
+            labels, names = np.arange(len(labels)), [*map(str, labels)]
+        optional = {"labels": labels.astype(int), "prob_a": model.probA_, "prob_b": model.probB_}
+    columns = [*model.feature_names_in_] if named and hasattr(model, "feature_names_in_") else None
+    sign = model._sign()
+    arrays = (vectors, model.n_support_, sign * as_dense(model.dual_coef_), sign * model.intercept_)
+    return LibsvmModel(svm_type, kernel, *arrays, extras=Extras(columns, None, names), **optional)
+
+
+def from_libsvm(
+    path: FileName, content: bytes, n_features: int | None = None, zero_based: bool = False
+) -> Any:
+    given = parse_model(path, content)
+    kernel, (columns, _, names, scaling) = given.kernel, given.extras
+    if len(given.labels) == 1:
+        raise FileFault.at(path, "the model has only one class, and an estimator needs two.")
+    base = int(not zero_based or kernel.kind == PRECOMPUTED or columns is not None)
+    features = np.append(given.vectors.indices, scaling.features if scaling else []).astype(int)
+    if features.min(initial=base) < base:
+        raise FileFault.at(path, "the model uses index 0. Use load_libsvm with zero_based=True.")
+    least_width = int(features.max(initial=base)) + 1 - base
+    width = n_features or (len(columns) if columns else least_width)
+    if width < least_width:
+        raise FileFault.at(path, f"the model uses {least_width} features, not {n_features}.")
+
+    own, n_vectors = given.vectors, given.vectors.shape[0]
+    vectors = csr_array((own.data, own.indices - base, own.indptr), (n_vectors, width))
+    support = vectors.indices if kernel.kind == PRECOMPUTED else np.arange(n_vectors)
+    sigmoids = (given.prob_a[: len(given.prob_b)], given.prob_b)
+    fit = foreign_fit(support, given.n_support, given.dual_coef, given.intercepts, sigmoids)
+    model = KERNEL_MACHINES[given.svm_type](
+        kernel=NAMES[kernel.kind], gamma=kernel.gamma, coef0=kernel.coef0, degree=kernel.degree
+    )
+    if given.svm_type in CLASSIFIERS:
+        classes = given.labels if names is None else np.array(names, object)[given.labels]
+        fit, places = with_class_order(fit, order := np.argsort(classes))
+        vectors, model.probability = vectors[places], given.has_probabilities
+        model.classes_, model.class_weight_ = classes[order], np.ones(len(order))
+        if kernel.kind != PRECOMPUTED:
+            fit.support.sort()
+    assemble(
+        model, fit, kernel, vectors, (width if kernel.kind == PRECOMPUTED else n_vectors, width)
+    )
+    first = model if scaling is None else _scaler(scaling, base, width)
+    if columns:
+        first.feature_names_in_ = np.array(columns, object)
+    return model if scaling is None else make_pipeline(first, model)
+
+
+def _scaler(scaling: Scaling, base: int, width: int) -> MinMaxScaler:
+    used, ends = scaling.features - base, np.zeros((2, width))
+    ends[:, used] = scaling.least, scaling.greatest
+    scaler = MinMaxScaler(tuple(scaling.interval)).fit(ends)
+    constant = scaler.data_range_ == 0
+    scaler.scale_[used] = np.diff(scaling.interval) / scaler.data_range_[used]  # however narrow
+    scaler.min_ = scaling.interval.lower - scaler.data_min_ * scaler.scale_
+    scaler.scale_[constant] = scaler.min_[constant] = 0  # as in svm-scale, they become zero
+    return scaler

@@ -1,0 +1,127 @@
+"""``save`` and ``load``: a model's pickled state, in a file that can name no code."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import preprocessing
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+import gpusvm
+from gpusvm.core.kernel import NAMES
+from gpusvm.estimators.base import KernelMachine
+from gpusvm.estimators.libsvm import from_libsvm
+from gpusvm.estimators.linear import LinearMachine
+from gpusvm.estimators.saving import Versioned
+from gpusvm.io.archive import is_archive, parse_archive, write_archive
+from gpusvm.io.files import FileName, reading
+
+_SCALERS = ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler")
+_GUESTS = {"Pipeline": Pipeline, **{name: getattr(preprocessing, name) for name in _SCALERS}}
+_FUNCTION, _RANDOM = "function", "RandomState"
+_LEFT_OUT = object()  # stands for a callable kernel
+_COEFFICIENTS = ("dual_coef_", "intercept_", "support_vectors_", "coef_", "probA_", "probB_")
+
+
+def save(model: Any, path: FileName) -> None:
+    """Write a gpusvm model, or a Pipeline of scikit-learn's scalers and one.
+
+    A callable kernel is left out: pass it to ``load``.
+    """
+    if not isinstance(model, Versioned | Pipeline):
+        raise TypeError(_refusal(model))
+    write_archive(path, model, _take_apart)
+
+
+def load(path: FileName, *, kernel: Callable[[Any, Any], Any] | None = None) -> Any:
+    """Read a model of ``save``, or one in LIBSVM's format. No code in the file is run.
+
+    ``kernel`` is for a model that was fitted with a callable kernel.
+    """
+    with reading(path) as stream:
+        content = stream.read()
+    return unpack(path, content, kernel) if is_archive(content) else from_libsvm(path, content)
+
+
+def unpack(path: FileName, content: bytes, kernel: Any = None) -> Any:
+    return parse_archive(path, content, partial(_rebuild, kernel))
+
+
+def _class_named(name: str) -> Any:
+    if name in _GUESTS:
+        return _GUESTS[name]
+    kind = getattr(gpusvm, name) if name in gpusvm.__all__ else None
+    return kind if isinstance(kind, type) and issubclass(kind, Versioned) else None
+
+
+def _take_apart(value: Any) -> tuple[str, Any]:
+    name = type(value).__name__
+    if value is _LEFT_OUT:
+        return _FUNCTION, None
+    if isinstance(value, np.random.RandomState):
+        return _RANDOM, value.get_state()
+    if _class_named(name) is not type(value):
+        raise TypeError(_refusal(value))
+    state = dict(value.__getstate__())
+    if callable(state.get("kernel")):
+        state["kernel"] = _LEFT_OUT
+    if state.get("_callable"):
+        rows = state["_callable"][1]
+        state["_callable"] = _LEFT_OUT, np.asarray(rows) if hasattr(rows, "__array__") else rows
+    return name, state
+
+
+def _rebuild(kernel: Any, name: str, state: Any) -> Any:
+    if name == _FUNCTION:
+        if kernel is None:
+            raise ValueError("Its kernel was a function. Pass that to load, as kernel=.")
+        return kernel
+    if name == _RANDOM:
+        random = np.random.RandomState()
+        random.set_state(state)
+        return random
+    if (kind := _class_named(name)) is None:
+        raise ValueError(f"It holds a {name!r}, which this gpusvm does not know.")
+    model = kind.__new__(kind)
+    if any(callable(getattr(kind, key, None)) for key in state):
+        raise ValueError("Its state would replace a method.")
+    model.__setstate__(state)
+    if isinstance(model, Versioned) and hasattr(model, "device_"):
+        _check_fitted(model)
+    return model
+
+
+def _check_fitted(model: Any) -> None:
+    """What ``__setstate__``, which checks the shapes that compiled loops rely on, leaves out."""
+    state, wrong = vars(model), []
+    for name in filter(state.__contains__, _COEFFICIENTS):
+        values = state[name].data if sparse.issparse(state[name]) else np.asarray(state[name])
+        if values.dtype.kind != "f" or not np.isfinite(values).all():
+            wrong.append(name)
+    n_classes = len(model.classes_) if is_classifier(model) else 1
+    if isinstance(model, LinearMachine):
+        n_outputs = 1 if n_classes <= 2 else n_classes
+        if np.prod(model.coef_.shape) != n_outputs * model.n_features_in_:
+            wrong.append("coef_")
+        if np.size(model.intercept_) not in (1, n_outputs):
+            wrong.append("intercept_")
+    elif isinstance(model, KernelMachine):
+        if len(model.n_support_) != n_classes:
+            wrong.append("classes_")
+        if len({len(state.get(name, ())) for name in ("probA_", "probB_")}) > 1 or len(
+            state.get("probA_", ())
+        ) not in (0, len(model.intercept_)):
+            wrong.append("probA_")
+        kind, *numbers = model._fitted_kernel
+        if kind not in range(len(NAMES)) or not np.isfinite(numbers).all():
+            wrong.append("the kernel")
+    if wrong:
+        raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
+
+
+def _refusal(value: Any) -> str:
+    cure = "Save its best_estimator_." if hasattr(value, "best_estimator_") else "Use pickle."
+    return f"gpusvm.save cannot hold a {type(value).__module__}.{type(value).__name__}. {cure}"

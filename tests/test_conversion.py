@@ -1,0 +1,160 @@
+"""Fitted models to and from scikit-learn, and on to ONNX."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import gpusvm
+from gpusvm.estimators.conversion import from_sklearn, to_sklearn
+from tests.support import NAMES, blobs
+
+pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::FutureWarning")]
+
+METHODS = ("predict", "decision_function", "score_samples", "predict_proba")
+
+
+def product(A, B):
+    return (A @ B.T + 1) ** 2
+
+
+def fitted(library, name, n_classes=3, form=np.asarray, **parameters):
+    X, y = blobs(150, n_classes=n_classes)
+    model = getattr(library, name)(**parameters)
+    y = np.array(["c", "a", "b"])[y] if is_classifier(model) else X[:, 0] + y
+    X = form(product(X, X[:100]) if parameters.get("kernel") == "precomputed" else X)
+    return model.fit(X[:100], y[:100]), X[100:]
+
+
+def assert_same_answers(one, other, X):
+    for method in METHODS:
+        assert hasattr(one, method) == hasattr(other, method)
+        if hasattr(one, method):
+            ours, theirs = getattr(one, method)(X), getattr(other, method)(X)
+            if ours.dtype.kind == "f":  # LIBSVM stops its coupling of probabilities early
+                assert_allclose(ours, theirs, atol=6e-3 if method == "predict_proba" else 1e-9)
+            else:
+                assert_array_equal(ours, theirs)
+
+
+def assert_converts_both_ways(name, **options):
+    model, X = fitted(gpusvm, name, **options)
+    stored = pickle.dumps(to_sklearn(model))
+    assert b"gpusvm" not in stored
+    twin = pickle.loads(stored)
+    assert type(twin) is getattr(svm, name)
+    assert_same_answers(model, twin, X)
+    assert_same_answers(model, from_sklearn(twin), X)
+
+    theirs, X = fitted(svm, name, **options)
+    assert set(vars(theirs)) <= set(vars(twin))
+    ours = from_sklearn(theirs)
+    assert type(ours) is getattr(gpusvm, name)
+    assert_same_answers(theirs, pickle.loads(pickle.dumps(ours)), X)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, np.float32])
+@pytest.mark.parametrize("name", NAMES)
+def test_every_model(name, form):
+    options = {"max_iter": 10**5} if name.startswith("Linear") else {}
+    assert_converts_both_ways(name, form=form, **options)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "sigmoid", "precomputed", product])
+@pytest.mark.parametrize("name", ["SVC", "NuSVR"])
+def test_every_kernel(name, kernel):
+    assert_converts_both_ways(name, kernel=kernel, coef0=0.3, degree=2, C=0.1)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_probabilities(n_classes, form):
+    assert_converts_both_ways("SVC", n_classes=n_classes, form=form, probability=True)
+
+
+def test_column_names_and_parameters_travel():
+    def frame(X):
+        return pd.DataFrame(X, columns=list("abcde"))
+
+    options = {"C": 3.0, "class_weight": {"a": 2}, "break_ties": True}
+    assert_converts_both_ways("SVC", form=frame, **options)
+    model, X = fitted(gpusvm, "SVC", form=frame, **options)
+    assert to_sklearn(model).get_params().items() >= options.items()
+    with pytest.raises(ValueError, match="feature names"):
+        from_sklearn(to_sklearn(model)).predict(X[X.columns[::-1]])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_several_targets_a_weightless_class_and_no_support_vectors(form):
+    X, y = blobs(90, n_classes=3)
+    targets, X = X[:, :3] * [1, 0.001, 2], form(X)
+    for model in (
+        gpusvm.SVR().fit(X, targets),
+        gpusvm.SVR(epsilon=9).fit(X, y),
+        gpusvm.SVC().fit(X, y, sample_weight=y > 0),
+    ):
+        assert_same_answers(model, to_sklearn(model), X)
+
+
+def test_the_twin_is_the_fitted_model_and_shares_no_arrays():
+    model, X = fitted(gpusvm, "SVC", kernel="poly")
+    expected = model.set_params(kernel="rbf", degree=5).decision_function(X)
+    twin = to_sklearn(model)
+    assert_allclose(twin.decision_function(X), expected)
+    arrays = [[a for a in vars(m).values() if isinstance(a, np.ndarray)] for m in (model, twin)]
+    assert not any(np.shares_memory(a, b) for a in arrays[0] for b in arrays[1])
+    clone(twin).fit(*blobs(20))
+
+
+def test_pipelines():
+    X, y = blobs(80)
+    theirs = make_pipeline(StandardScaler(), svm.SVC()).fit(X, y)
+    ours = from_sklearn(theirs, device="cpu")
+    assert (type(theirs[-1]), type(ours[-1]), ours[-1].device) == (svm.SVC, gpusvm.SVC, "cpu")
+    assert_same_answers(theirs, to_sklearn(ours), X)
+
+
+def test_what_cannot_be_converted_is_refused():
+    with pytest.raises(NotFittedError):
+        to_sklearn(gpusvm.SVC())
+    with pytest.raises(NotFittedError):
+        from_sklearn(svm.SVR())
+    with pytest.raises(TypeError, match=r"not sklearn\.StandardScaler"):
+        from_sklearn(StandardScaler())
+    with pytest.raises(ValueError, match="no Tanimoto"):
+        to_sklearn(fitted(gpusvm, "SVC", kernel="tanimoto")[0])
+    X, y = blobs(60, n_classes=3)
+    with pytest.raises(ValueError, match="class of weight zero"):
+        from_sklearn(svm.SVC().fit(X, y, sample_weight=y > 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in NAMES),
+        ("SVC", {"n_classes": 2, "kernel": "poly"}),
+        ("SVC", {"probability": True}),
+    ],
+)
+def test_onnx_export(name, options):
+    skl2onnx, onnxruntime = map(pytest.importorskip, ("skl2onnx", "onnxruntime"))
+    onnxruntime.disable_telemetry_events()
+    model, X = fitted(gpusvm, name, form=np.float32, **options)
+    settings = {"zipmap": False} if options.get("probability") else None
+    graph = skl2onnx.to_onnx(to_sklearn(model), X[:1], options=settings).SerializeToString()
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    predicted, *scores = session.run(None, {"X": X})
+    if is_classifier(model):
+        assert_array_equal(predicted, model.predict(X))
+    else:
+        assert_allclose(predicted.ravel(), model.predict(X), atol=1e-4)
+    if settings:
+        assert_allclose(scores[0], model.predict_proba(X), atol=6e-3)
