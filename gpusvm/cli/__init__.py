@@ -1,0 +1,1 @@
+"""The ``gpusvm`` command. Each subcommand is a module with ``parser()`` and ``run(options)``."""

@@ -1,0 +1,137 @@
+"""Reading command lines in LIBSVM's manner, and the options that several commands share."""
+
+import math
+import os
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from gpusvm.backends.choice import is_device_name
+from gpusvm.io.dataset import Dataset, number_or_nan, read_libsvm
+from gpusvm.io.files import STANDARD_STREAM, check_writable, plain_suffix
+
+_TABLES = (".csv", ".tsv", ".parquet")
+
+
+class Parser(ArgumentParser):
+    def __init__(self, command: str, files: str, description: str, examples: str) -> None:
+        super().__init__(
+            f"gpusvm {command}",
+            f"%(prog)s [options] {files}",
+            description,
+            f"examples:\n{examples}",
+            formatter_class=partial(RawDescriptionHelpFormatter, max_help_position=32),
+            add_help=False,  # -h is svm-train's shrinking
+            allow_abbrev=False,
+        )
+        self._negative_number_matcher = re.compile(r"-\.?[0-9]")  # also -1e-3 and -5,15,2
+        self.add_argument("--help", action="help", help="show this text")
+
+    def read(self, arguments: Sequence[str]) -> Namespace:
+        words: list[str] = []
+        for word in ["--help"] if [*arguments] == ["-h"] else arguments:
+            is_weight = word.startswith("-w") and "--weight" in self._option_string_actions
+            words += ["--weight", word[2:]] if is_weight else [word]
+        return self.parse_intermixed_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(1, f"{self.prog}: {message}\n{self.format_usage()}See {self.prog} --help.\n")
+
+    def add_quiet(self) -> None:
+        self.add_argument("-q", "--quiet", action="store_true", help="print no progress or summary")
+
+    def add_probability(self, meaning: str) -> None:
+        self.add_argument(
+            "-b", "--probability", type=int, choices=(0, 1), default=0, metavar="0|1", help=meaning
+        )
+
+    def add_device(self) -> None:
+        self.add_argument(
+            "--device", type=_device, default="auto", help="auto (default), cpu, cuda or cuda:N"
+        )
+
+    def add_table_options(self) -> None:
+        add = self.add_argument_group("for CSV, TSV and Parquet files").add_argument
+        add("--target", metavar="COLUMN", help="the column of labels or targets")
+        add("--ignore", action="append", default=[], metavar="COLUMN", help="may be repeated")
+        add("--separator", type=_separator, metavar="CHAR", help="a comma, or a tab in .tsv")
+        add("--decimal", choices=".,", default=".", metavar="CHAR", help="a point, or a comma")
+        add("--skip-lines", type=whole(0), default=0, metavar="N", help="those above the header")
+
+
+def number(wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        if not fits(value := number_or_nan(text)):
+            raise ArgumentTypeError(f"must be {wanted}, not {text!r}")
+        return value
+
+    return convert
+
+
+def whole(least: int) -> Callable[[str], int]:
+    fitting = number(f"a whole number from {least}", lambda x: least <= x < 2**31 and x % 1 == 0)
+    return lambda text: int(fitting(text))
+
+
+def one_of(names: Sequence[str], **aliases: int) -> Callable[[str], int]:
+    """A choice, by its number or its name."""
+    known = {word: k for k, name in enumerate(names) for word in (str(k), name)} | aliases
+
+    def convert(text: str) -> int:
+        if (word := text.lower().replace("-", "_")) not in known:
+            raise ArgumentTypeError(f"must be one of {listed(names)}; not {text!r}")
+        return known[word]
+
+    return convert
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(f"{k} or {name}" for k, name in enumerate(names))
+
+
+finite = number("a finite number", math.isfinite)
+positive = number("a positive number", lambda x: 0 < x < math.inf)
+not_negative = number("zero or a positive number", lambda x: 0 <= x < math.inf)
+
+
+def read_data(
+    path: str, options: Namespace, columns: list[str] | None = None, target: str | None = None
+) -> Dataset:
+    """A table's ``columns`` are found by name, and ``target`` is read if the table has it."""
+    if options.target is None and options.separator is None and plain_suffix(path) not in _TABLES:
+        return read_libsvm(path)
+    from gpusvm.io.table import Dialect, read_table  # Arrow is optional, and slow to import
+
+    dialect = Dialect(options.separator, options.decimal, options.skip_lines)
+    insists = options.target not in (None, target)
+    target = options.target if insists else target
+    return read_table(path, dialect, target, options.ignore, columns, needs_target=insists)
+
+
+def check_output(path: str, *inputs: str | None) -> None:
+    check_writable(path)
+    for each in filter(None, inputs):
+        if os.path.isfile(path) and os.path.isfile(each) and os.path.samefile(path, each):
+            raise ValueError(f"{path} is an input, and would be overwritten.")
+
+
+def reporter(options: Namespace, output: str | None = None) -> Callable[[Any], None]:
+    """Prints result lines, unless -q is given; but never into the middle of an output file."""
+    stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
+    return lambda line: None if options.quiet else print(line, file=stream)
+
+
+def _device(text: str) -> str:
+    if not is_device_name(text):
+        raise ArgumentTypeError(f"must be auto, cpu, cuda or cuda:N, not {text!r}")
+    return text
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text.encode()) != 1 or text in '"\r\n':
+        raise ArgumentTypeError(f"must be one ASCII character or 'tab', not {text!r}")
+    return text

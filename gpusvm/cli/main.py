@@ -1,0 +1,82 @@
+"""Choosing the subcommand, and turning its errors into messages and exit codes."""
+
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from gpusvm import __version__
+from gpusvm.core.errors import DeviceError
+
+COMMANDS = {
+    "train": "train a model; takes the arguments of svm-train",
+    "predict": "apply a model; takes the arguments of svm-predict",
+    "scale": "scale features to an interval; takes the arguments of svm-scale",
+    "info": "show the versions, and which device would run and why",
+}
+_HELP = """\
+usage: gpusvm COMMAND [options] FILE...
+
+Exact support vector machines, on NVIDIA GPUs or on the CPU.
+
+commands:
+{}
+
+examples:
+  gpusvm train -c 8 -g 0.5 train.txt my.model
+  gpusvm predict test.txt my.model predictions.txt
+  gpusvm train --help
+""".format("\n".join(f"  {name:9}{job}" for name, job in COMMANDS.items()))
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs a command line, and returns its exit code."""
+    name = arguments[0] if arguments else None
+    if name in ("-h", "--help", "--version"):
+        print(f"gpusvm {__version__}" if name == "--version" else _HELP.rstrip())
+        return 0
+    if name not in COMMANDS:
+        cause = "" if name is None else f"gpusvm: there is no command {name!r}.\n\n"
+        print(cause + _HELP, end="", file=sys.stderr)
+        return 1
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            command = import_module(f"gpusvm.cli.{name}")
+            command.run(command.parser().read(arguments[1:]))
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        print(f"\ngpusvm {name}: interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as when the output goes through head
+        return 141
+    except (ValueError, OSError, MemoryError, ImportError, DeviceError) as error:
+        print(f"gpusvm {name}: {_message(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def run_and_exit() -> NoReturn:
+    """The whole process. Collecting and tearing down Numba's objects outlasts a small job."""
+    gc.set_threshold(1_000_000)
+    code = main(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}."
+    return f"there is not enough memory. {error}" if isinstance(error, MemoryError) else str(error)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"WARNING: {message}", file=sys.stderr)

@@ -1,0 +1,113 @@
+"""``gpusvm predict``, in place of svm-predict."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpusvm.cli.arguments import Parser, check_output, read_data, reporter
+from gpusvm.cli.inference import predictions, regression_scores
+from gpusvm.cli.summary import laplace_line
+from gpusvm.core.arrays import Array
+from gpusvm.core.kernel import PRECOMPUTED
+from gpusvm.io.archive import is_archive
+from gpusvm.io.dataset import Dataset, number_or_nan
+from gpusvm.io.files import FileFault, reading
+from gpusvm.io.libsvm_model import REGRESSORS, LibsvmModel, parse_model
+from gpusvm.io.predictions import write_predictions
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "predict",
+        "test_file model_file output_file",
+        "Apply a model to a data file, and report how well it did.",
+        "  gpusvm predict test.txt my.model predictions.txt\n"
+        "  gpusvm predict -b 1 new.csv iris.csv.model predictions.csv\n"
+        "  cat test.txt | gpusvm predict -q - my.model -",
+    )
+    parser.add_argument("test_file", help="- is standard input")
+    parser.add_argument("model_file", help="from gpusvm train or tune, svm-train or gpusvm.save")
+    parser.add_argument("output_file", help="- is standard output")
+    parser.add_probability("also give probability estimates (default 0)")
+    parser.add_quiet()
+    parser.add_device()
+    parser.add_table_options()
+    return parser
+
+
+def run(options: Namespace) -> None:
+    check_output(options.output_file, options.test_file, options.model_file)
+    model, say = _read_model(options.model_file), reporter(options, options.output_file)
+    if options.probability and not model.has_probabilities:
+        cause = "the model has no probability estimates. Train it with -b 1."
+        raise FileFault.at(options.model_file, cause)
+    if model.has_probabilities and not options.probability and len(model.labels) != 1:
+        say("Model supports probability estimates, but disabled in prediction.")
+    data = read_data(options.test_file, options, model.extras.columns, model.extras.target)
+    for line in predict_to_file(model, data, options, options.output_file):
+        say(line)
+
+
+def predict_to_file(model: LibsvmModel, data: Dataset, options: Namespace, path: str) -> list[str]:
+    """Returns the result lines."""
+    rows, wanted = _rows_for(model, data), bool(options.probability) and model.has_probabilities
+    predicted, chances = predictions(model, rows, options.device, wanted)
+    lines = [laplace_line(model)] if wanted and model.svm_type in REGRESSORS else []
+    lines += _scores(model, data, predicted)
+    write_predictions(path, model, predicted, chances, from_table=data.columns is not None)
+    return lines
+
+
+def _read_model(path: str) -> LibsvmModel:
+    with reading(path) as stream:
+        content = stream.read()
+    if not is_archive(content):
+        return parse_model(path, content)
+    # Only these files cost the import of scikit-learn.
+    from gpusvm.estimators.libsvm import as_libsvm
+    from gpusvm.estimators.storage import unpack
+
+    estimator = unpack(path, content)
+    try:
+        return as_libsvm(estimator)
+    except (TypeError, ValueError) as error:
+        raise FileFault.at(path, f"{error} Use gpusvm.load in Python.") from None
+
+
+def _rows_for(model: LibsvmModel, data: Dataset) -> csr_array:
+    has, needs = data.X.shape[1] - 1, model.vectors.shape[1] - 1
+    if model.kernel.kind == PRECOMPUTED and has < needs:
+        cause = f"the model needs kernel values up to index {needs}, and the file ends at {has}."
+        raise FileFault.at(data.path, cause)
+    # Where columns are matched by place, a stray one would shift the others.
+    by_place = data.columns is not None and model.extras.columns is None
+    if by_place and (has < needs or (has > needs and data.y is None)):
+        cause = (
+            f"it has {has} feature columns, and the model {needs}, with no names to match. "
+            "Set other columns aside with --target and --ignore."
+        )
+        raise FileFault.at(data.path, cause)
+    return model.extras.scaling.apply(data.X) if model.extras.scaling else data.X
+
+
+def _scores(model: LibsvmModel, data: Dataset, predicted: Array) -> Iterator[str]:
+    if data.y is None:
+        return
+    if model.svm_type in REGRESSORS:
+        error, correlation = regression_scores(predicted, data.numeric_targets())
+        yield f"Mean squared error = {error:g} (regression)"
+        yield f"Squared correlation coefficient = {correlation:g} (regression)"
+        return
+    actual, names = data.y, model.extras.class_names
+    if names is not None:
+        predicted = np.array(names)[predicted]
+    if actual.dtype.kind == "f" or names is None:
+        predicted, actual = _as_numbers(predicted), _as_numbers(actual)
+    right, total = np.count_nonzero(predicted == actual), len(actual)
+    yield f"Accuracy = {right / total * 100:g}% ({right}/{total}) (classification)"
+
+
+def _as_numbers(labels: Array) -> Array:
+    return np.array([*map(number_or_nan, labels.tolist())]) if labels.dtype.kind == "U" else labels

@@ -1,0 +1,200 @@
+"""svm-train's options applied to a data file: its labels, its jobs, and the models they give."""
+
+import sys
+import warnings
+from argparse import Namespace
+from dataclasses import replace
+
+import numpy as np
+
+from gpusvm.cli.inference import decisions, predictions
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
+from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
+from gpusvm.io.dataset import Dataset, number_or_nan
+from gpusvm.io.files import FileFault
+from gpusvm.io.libsvm_model import (
+    CLASSIFIERS,
+    NU_SVC,
+    NU_SVR,
+    ONE_CLASS,
+    REGRESSORS,
+    Extras,
+    LibsvmModel,
+    serial_numbers,
+)
+from gpusvm.solver.solve import Settings, Solver
+from gpusvm.training.fit import Fit
+from gpusvm.training.jobs import Job, train
+from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.pairs import classification
+from gpusvm.training.penalty import Penalty
+from gpusvm.training.prediction import column_pickers
+from gpusvm.training.uncertainty import density_marks, laplace_scale
+from gpusvm.training.unpaired import novelty, regression
+
+_MOST_CLASSES = 4096
+_TRY_REGRESSION = "For regression, pass -s 3."
+_FOLDS_FOR_ERRORS = 5
+
+
+class Task:
+    def __init__(self, data: Dataset, options: Namespace) -> None:
+        self.data, self.options, self.kind = data, options, options.svm_type
+        self.shows_progress = not options.quiet and sys.stdout.isatty()
+        self._random = np.random.RandomState(options.seed)
+        self._serials = _checked_serials(data) if options.kernel == PRECOMPUTED else None
+        n_rows, names = data.X.shape[0], None
+        self.labels, self.weights = np.empty(0, np.int64), np.ones(n_rows)
+        self.classes = np.zeros(n_rows, np.intp)  # each row's place in labels
+        if self.kind in CLASSIFIERS:
+            self.labels, self.classes, names = _read_classes(data)
+            self.weights = _class_weights(options.weight, self.labels, names)[self.classes]
+            self.targets = self.labels[self.classes]
+        elif self.kind == ONE_CLASS and (data.y is None or data.has_text_labels()):
+            self.targets = np.ones(n_rows)
+        else:
+            self.targets = data.numeric_targets()
+        self._extras = Extras(data.columns, data.target, names)
+        gamma = options.gamma or 1 / max(data.X.shape[1] - 1, 1)
+        self.kernel = Kernel(options.kernel, gamma, options.coef0, options.degree)
+
+    def training_matrix(self) -> Matrix:
+        X = self.data.X
+        return X if self._serials is None else X[:, self._serials].toarray()
+
+    def train(self) -> tuple[LibsvmModel, Fit | None]:
+        """The model, and its fit unless there is only one class."""
+        if len(self.labels) == 1:
+            warnings.warn("the training data has only one class.", stacklevel=1)
+            arrays = (np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0), self.labels)
+            return LibsvmModel(
+                self.kind, self.kernel, self.data.X[:0], *arrays, extras=self._extras
+            ), None
+        job, wanted = self._job(self.weights), self.options.probability
+        needs_folds = wanted and self.kind in REGRESSORS
+        solver = self._solver(1 + needs_folds * _FOLDS_FOR_ERRORS)
+        fit = self._fit(solver, job)
+        model = self._model(fit)
+        if needs_folds:
+            errors = self.targets - self._held_out(solver, _FOLDS_FOR_ERRORS, fit)
+            model = replace(model, prob_a=np.array([laplace_scale(errors)]))
+        elif wanted and self.kind == ONE_CLASS:
+            marks = density_marks(decisions(model, self.data.X, self.options.device))
+            if not marks.size:
+                message = "no probabilities are fitted: they need five inliers and five outliers."
+                warnings.warn(message, stacklevel=1)
+            model = replace(model, density_marks=marks)
+        return model, fit
+
+    def cross_validate(self, n_folds: int) -> Array:
+        """Each row's prediction by the model that was trained without its fold."""
+        if len(self.labels) == 1:
+            return self.targets
+        self._job(self.weights)  # for its checks
+        return self._held_out(self._solver(n_folds), n_folds)
+
+    def draw_folds(self, n_folds: int) -> list[Array]:
+        """The rows of each fold, with each class dealt out evenly. At most one fold a row."""
+        n_rows = len(self.classes)
+        if n_rows < 2:
+            raise FileFault.at(self.data.path, "cross-validation needs two rows or more.")
+        order = np.lexsort((self._random.random_sample(n_rows), self.classes))
+        return [np.sort(order[k::n_folds]) for k in range(min(n_folds, n_rows))]
+
+    def _held_out(self, solver: Solver, n_folds: int, start: Fit | None = None) -> Array:
+        predicted, device = np.empty(len(self.targets)), self.options.device
+        by_probability = bool(self.options.probability) and self.kind in CLASSIFIERS
+        for rows in self.draw_folds(n_folds):
+            weights = self.weights.copy()
+            weights[rows] = 0
+            if len(self.labels) and len(left := np.unique(self.targets[weights > 0])) < 2:
+                predicted[rows] = left[0] if len(left) else self.labels[0]
+                continue
+            try:
+                job = self._job(weights)
+            except ValueError as error:
+                raise ValueError(f"in a fold, {error}") from None
+            start = self._fit(solver, job, start)
+            predicted[rows], _ = predictions(
+                self._model(start), self.data.X[rows], device, by_probability
+            )
+        return predicted
+
+    def _solver(self, n_fits: int) -> Solver:
+        options, kernel = self.options, self.kernel
+        settings = Settings(
+            tol=options.tol,
+            shrinking=bool(options.shrinking),
+            verbose=self.shows_progress,
+            cache_bytes=options.cache_size and int(options.cache_size * 2**20),
+        )
+        parameters = KernelParameters(NAMES[kernel.kind], kernel.gamma, kernel.coef0, kernel.degree)
+        return make_solver(self.training_matrix(), parameters, settings, options.device, n_fits)[0]
+
+    def _job(self, weights: Array) -> Job:
+        options = self.options
+        nu = options.nu if self.kind in (NU_SVC, NU_SVR) else None
+        if self.kind == ONE_CLASS:
+            return novelty(weights, options.nu)
+        if self.kind in REGRESSORS:
+            return regression(self.targets, weights, options.cost, epsilon=options.epsilon, nu=nu)
+        penalty, random = Penalty(options.cost, nu), self._random if options.probability else None
+        return classification(penalty, self.classes, weights, len(self.labels), random)
+
+    def _fit(self, solver: Solver, job: Job, start: Fit | None = None) -> Fit:
+        fit = train(solver, job, start)
+        cost = None if self.kind in (NU_SVC, ONE_CLASS) else self.options.cost
+        if verdict := fit.verdict(self.options.tol, None, cost):
+            warnings.warn(verdict, stacklevel=1)
+        return fit
+
+    def _model(self, fit: Fit) -> LibsvmModel:
+        if self._serials is None:
+            vectors = self.data.X[fit.support]
+        else:
+            vectors = column_pickers(self._serials[fit.support], self.data.X.shape[1])
+        arrays = (fit.n_support, fit.dual_coef, fit.intercepts, self.labels)
+        prob_a, prob_b = fit.sigmoids
+        return LibsvmModel(
+            self.kind, self.kernel, vectors, *arrays, prob_a, prob_b, extras=self._extras
+        )
+
+
+def _read_classes(data: Dataset) -> tuple[Array, Array, list[str] | None]:
+    """The labels in LIBSVM's order, each row's place among them, and their names if text."""
+    is_text = data.has_text_labels()
+    y = np.asarray(data.y) if is_text else data.numeric_targets()
+    for row in [] if is_text else np.flatnonzero((y % 1 != 0) | (np.abs(y) > 2**53))[:1]:
+        raise data.fault(row, f"the label {y[row]:g} is not a whole number. {_TRY_REGRESSION}")
+    values, firsts, places = np.unique(y, return_index=True, return_inverse=True)
+    if len(values) > _MOST_CLASSES:
+        cause = f"it has {len(values):,} classes, and at most {_MOST_CLASSES:,} fit."
+        raise FileFault.at(data.path, f"{cause} {_TRY_REGRESSION}")
+    if is_text:
+        return np.arange(len(values)), places, values.tolist()
+    order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
+    return values[order].astype(np.int64), np.argsort(order)[places], None
+
+
+def _class_weights(given: list[list[str]], labels: Array, names: list[str] | None) -> Array:
+    weights = np.ones(len(labels))
+    for label, text in given:
+        if not 0 <= (weight := number_or_nan(text)) < np.inf:
+            raise ValueError(f"the weight of class {label!r} must be 0 or more, not {text!r}.")
+        chosen = labels == number_or_nan(label) if names is None else np.array(names) == label
+        if not chosen.any():
+            warnings.warn(f"a weight is given for {label!r}, which is not a class.", stacklevel=1)
+        weights[chosen] *= weight
+    return weights
+
+
+def _checked_serials(data: Dataset) -> Array:
+    if data.columns is not None:
+        raise ValueError("a precomputed kernel must be in LIBSVM's format, not a table.")
+    serials, last = serial_numbers(data.X), data.X.shape[1] - 1
+    for row in np.flatnonzero((serials == 0) | (serials > last))[:1]:
+        raise data.fault(
+            row, f"with -t 4, a row starts with 0:N, its serial number from 1 to {last}."
+        )
+    return serials

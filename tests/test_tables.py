@@ -1,0 +1,178 @@
+"""CSV, TSV and Parquet files on the command line."""
+
+import csv
+import gzip
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpusvm.estimators.storage import load
+from tests.command_line import (
+    attempt,
+    in_scratch_folder,  # noqa: F401
+    libsvm,
+    refusal,
+    run,
+    text_of,
+    write_data,
+)
+from tests.support import blobs
+
+pytestmark = pytest.mark.host_only
+
+CLEAN = "a,kind,b\n0.5,cat,1\n1.5,dog,2\n0.25,cat,0\n2.5,dog,3\n"
+
+
+def pets(labels=("cat", "große Dogge", "NA")):
+    X, y = blobs(60, 3, len(labels), separation=30)
+    return pd.DataFrame(X / 10, columns=["a", "b b", "ç"]).assign(kind=np.array(labels)[y])
+
+
+def save(frame, name):
+    if name.endswith(".parquet"):
+        frame.set_axis(frame.index.to_numpy() ** 2).astype({"kind": "category"}).to_parquet(name)
+    else:
+        frame.to_csv(name, sep="\t" if ".tsv" in name else ",", index=False)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.parquet"])
+def test_text_labels_come_back_and_columns_match_by_name(name):
+    frame = pets()
+    save(frame, name)
+    run(f"train --target kind {name} model")
+    save(frame[frame.columns[::-1]].assign(note="not a feature"), name)
+    assert run(f"predict {name} model out") == "Accuracy = 100% (60/60) (classification)\n"
+    assert text_of("out").splitlines() == frame.kind.tolist()
+    assert load("model").predict(frame.drop(columns="kind")).tolist() == frame.kind.tolist()
+
+    frame.drop(columns="kind").to_csv("new.csv")
+    assert run("predict new.csv model again") == ""
+    assert text_of("again") == text_of("out")
+    save(frame.drop(columns="b b"), name)
+    assert "there is no column 'b b'" in refusal(f"predict {name} model out")
+
+
+@pytest.mark.parametrize("svm_type", [0, 3])
+def test_a_table_gives_the_model_of_the_same_numbers_in_libsvm_text(svm_type):
+    frame = pets((3, -1, 10))
+    save(frame, "t.csv")
+    write_data("t.txt", frame.to_numpy()[:, :3], frame.kind)
+    run(f"train -s {svm_type} --target kind t.csv named")
+    run(f"train -s {svm_type} t.txt plain")
+    assert text_of("named").split("\n", 1)[1] == text_of("plain")
+    expected = attempt("predict t.txt plain -")
+    assert attempt("predict --target kind t.csv plain -") == expected
+    assert attempt("predict t.txt named -") == attempt("predict t.csv named -") == expected
+    assert "with no names to match" in refusal("predict t.csv plain -")
+
+
+def test_scale_matches_columns_by_name():
+    frame = pets((1, 2))
+    save(frame, "t.csv")
+    save(frame[frame.columns[::-1]], "turned.csv")
+    write_data("t.txt", frame.to_numpy()[:, :3], frame.kind)
+    expected = run("scale --target kind -s range t.csv")
+    assert run("scale --target kind -r range turned.csv") == expected
+    assert libsvm("scale -r range t.txt") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
+        (CLEAN.replace("\n", "\r"), ""),
+        (CLEAN.rstrip(), ""),
+        ("\n" + CLEAN.replace("\n", "\n\n,,\n  \n"), ""),
+        (CLEAN.replace("\n", ",,\n"), ""),
+        (CLEAN.replace(",", " , "), ""),
+        ('"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"', ""),
+        (CLEAN.replace(",", ";").replace(".", ","), "--separator ';' --decimal ,"),
+        (CLEAN.replace(",", "\t"), "--separator tab"),
+        ("Pets, 2020\n\n" + CLEAN, "--skip-lines 1"),
+        (
+            "".join(f"{k or ''},{line}" for k, line in enumerate(CLEAN.splitlines(True))),
+            "--ignore ''",
+        ),
+    ],
+)
+def test_the_manner_of_saving_changes_nothing(text, options):
+    expected = run("train -q --target kind - -", stdin=CLEAN.encode())
+    Path("t.csv").write_bytes(text.encode())
+    assert run(f"train -q --target kind {options} t.csv -") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("\n1.5", "\n\n,,\nbig"), "line 5: 'big' in column 'a' is not a finite"),
+        (CLEAN.replace("1.5", ""), "line 3: the cell in column 'a' is empty"),
+        (CLEAN.replace("1.5", "NaN"), "line 3: 'nan' in column 'a' is not a finite"),
+        (CLEAN.replace("dog,3", " ,3"), "line 5: the cell in column 'kind' is empty"),
+        (CLEAN.replace("dog,2", "dog"), "line 3: 2 cell(s), but the header on line 1 has 3"),
+        (CLEAN.replace("1.5", '"1,5"'), "pass --decimal ','"),
+        (CLEAN.replace(",", ";"), "pass --separator ';'"),
+        (CLEAN.replace(",", ";").replace(".", ","), "pass --separator ';'"),
+        ("Pets\n" + CLEAN, "--skip-lines"),
+        ("Pets,,\n" + CLEAN, "--skip-lines"),
+        ("Pets, by weight\n" + CLEAN, "--skip-lines"),
+        (CLEAN.replace("kind", "Kind"), "no column 'kind'. The header has: 'a', 'Kind', 'b'"),
+        (CLEAN.replace("b\n", "a\n"), "2 columns are named 'a'"),
+        (CLEAN.replace("a,", ",", 1), "a column has no name"),
+        ("kind,a\ncat,2020-01-02\n", "To leave the column out, pass --ignore"),
+        ("kind,a\n0.5,1\n1,2\n", "line 2: the label 0.5 is not a whole number"),
+        ("a,kind,b", "holds no data"),
+        ("", "holds no data"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "not UTF-8"),
+    ],
+)
+def test_an_error_names_the_cause(text, cause):
+    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    message = refusal("train --target kind t.csv")
+    assert message.startswith("gpusvm train: t.csv")
+    assert cause in message
+
+
+def test_errors_in_parquet_give_the_row():
+    save(pets().assign(a=[1.0, None] * 30), "t.parquet")
+    assert "row 2: the cell in column 'a' is empty" in refusal("train --target kind t.parquet")
+    Path("t.parquet").write_text(CLEAN)
+    assert "cannot be read as Parquet" in refusal("train --target kind t.parquet")
+
+
+def test_only_novelty_detection_needs_no_target():
+    save(pets().drop(columns="kind"), "t.csv")
+    assert "with --target" in refusal("train t.csv")
+    run("train -s 2 t.csv")
+    assert set(run("predict t.csv t.csv.model -").split()) == {"1", "-1"}
+    Path("bare.csv").write_text(text_of("t.csv").split("\n", 1)[1])
+    assert "it must name the columns" in refusal("train -s 2 bare.csv")
+
+
+def test_codes_stay_text_and_can_be_weighted():
+    save(frame := pets(("007", "7", "08")), "t.csv")
+    run("train --target kind t.csv model")
+    assert run("predict t.csv model -").split() == frame.kind.tolist()
+    run("train --target kind --weight 007 0 t.csv model")
+    assert set(run("predict t.csv model -").split()) == {"7", "08"}
+
+
+def test_labels_stay_text_in_what_is_written():
+    save(frame := pets(("=1+1", 'a, "b"\nc', "@home")).rename(columns={"kind": "+x"}), "t.csv")
+    run("train -b 1 --target +x t.csv model")
+    run("predict -b 1 t.csv model out.csv")
+    with open("out.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'+x", "P(=1+1)", "P(@home)", 'P(a, "b"\nc)']
+    assert [row[0] for row in rows] == ["'" * (each[0] != "a") + each for each in frame["+x"]]
+    lines = run("predict -b 1 t.csv model -").splitlines()
+    assert (lines[0], len(lines)) == (r'labels =1+1 @home "a, \"b\"\nc"', 61)
+
+
+def test_without_arrow_the_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "gpusvm.io.table", raising=False)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "[tables] extra" in refusal("train --target kind t.csv")
