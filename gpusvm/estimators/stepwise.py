@@ -1,0 +1,194 @@
+"""Classifiers to study: textbook SMO and the kernel perceptron."""
+
+import sys
+import warnings
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from gpusvm.backends import reference
+from gpusvm.backends.memory import dense_if_cheap
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix, Measures
+from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.estimators.base import Constraints, KernelChoice
+from gpusvm.estimators.classifiers import KernelClassifier
+from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
+from gpusvm.estimators.inputs import fitting, store_parameters
+from gpusvm.training.fit import Fit
+from gpusvm.training.kernel_setup import kernel_for, make_solver
+from gpusvm.training.pairs import Pairs
+from gpusvm.training.penalty import Penalty
+from gpusvm.training.perceptron import Perceptron
+from gpusvm.training.stepwise import MakeLearner, fits_on_the_way
+from gpusvm.training.tables import check_room, kernel_table
+from gpusvm.training.textbook import SELECTIONS, TextbookSMO
+
+_POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
+_TEMPORARY_TABLES = 4  # that NumPy holds at once while it computes one
+
+
+class _Unjudged(Fit):
+    def verdict(self, tol: float, max_steps: int | None, C: float | None) -> None:
+        return None
+
+
+class StepwiseClassifier(KernelClassifier):
+    """Trains each class pair by a Learner of training/stepwise.py."""
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **KernelClassifier._parameter_constraints,
+        "history": ["boolean"],
+    }
+    probability, shrinking, verbose = False, False, False
+    history: bool
+
+    def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
+        """What makes the learner of a class pair; and the kernel and device that it uses."""
+        raise NotImplementedError
+
+    def _verdict(self, fit: Fit) -> str | None:
+        """Why the fit stopped short, if it did."""
+        raise NotImplementedError
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
+    ) -> Self:
+        """Fit on X (samples, features) and y (samples,). ``eval_set`` is for ``history_``."""
+        with fitting(self):
+            recorder = Recorder(self, X, y, eval_set)
+            rows, targets = self._read_training_set(X, y)
+            labels, weights = self._labels_and_weights(targets, sample_weight, rows.shape)
+            Penalty().check(np.bincount(labels, weights))
+            pairs = Pairs(labels, weights, len(self.classes_))
+            learners, kernel, device = self._learners(rows, int(np.sort(pairs.counts)[-2:].sum()))
+            random, max_steps = check_random_state(self.random_state), self._settings().max_steps
+            stops = checkpoints if self.history else lambda: [sys.maxsize]
+            for fit in fits_on_the_way(pairs, learners, random, max_steps, stops):
+                verdict = self._verdict(fit)
+                self._adopt(_Unjudged(**vars(fit)), kernel, rows.shape, device)
+                self._keep_vectors(rows, fit.support)
+                if self.history:
+                    recorder.record(fit.steps.max(), fit.objectives.sum(), fit.gaps.max())
+            if verdict:
+                self.fit_status_ = 1
+                warnings.warn(verdict, ConvergenceWarning, stacklevel=2)
+        return self
+
+
+class TextbookSVC(StepwiseClassifier):
+    """``SVC`` by two-variable SMO in plain NumPy: slow, and short enough to read.
+
+    ``selection`` picks each pair: "random", "platt", "max-violating-pair" or "second-order".
+    ``history=True`` records training curves in ``history_``.
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **StepwiseClassifier._parameter_constraints,
+        "C": _POSITIVE,
+        "selection": [StrOptions(set(SELECTIONS))],
+    }
+    device, cache_size = "cpu", "auto"
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        selection: str = "platt",
+        tol: float = 1e-3,
+        max_iter: int = 1_000_000,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | RandomState | None = None,
+        history: bool = False,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
+        kernel, _ = kernel_for(Measures(X), self._kernel_parameters())
+        check_room(_TEMPORARY_TABLES, largest_pair, "SVC gives the same model without them.")
+
+        def learner(rows: Array, y: Array, weights: Array, random: RandomState) -> TextbookSMO:
+            K = _gram(kernel, X, rows)
+            return TextbookSMO(K, y, self.C * weights, self.tol, self.selection, random)
+
+        return learner, kernel, "cpu"
+
+    def _verdict(self, fit: Fit) -> str | None:
+        return fit.verdict(self.tol, self._settings().max_steps, self.C)
+
+
+class KernelPerceptron(StepwiseClassifier):
+    """The dual perceptron, worst mistake first, on the kernels and class pairs of ``SVC``.
+
+    A mistake adds ``learning_rate`` × the sample's weight to its coefficient, until there is none
+    or ``max_iter`` are made. ``iterate="best"`` returns the model that had the fewest mistakes, by
+    weight, and "last" the final one. ``history=True`` records training curves in ``history_``.
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **StepwiseClassifier._parameter_constraints,
+        "learning_rate": _POSITIVE,
+        "iterate": [StrOptions({"best", "last"})],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+    }
+    decision_function_shape, break_ties = "ovr", True
+    tol = 0.0  # there is no margin to hide an error in, so predictions are float64
+
+    def __init__(
+        self,
+        *,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        learning_rate: float = 1.0,
+        max_iter: int = 10_000,
+        iterate: str = "best",
+        cache_size: str | float = "auto",
+        class_weight: dict[Any, float] | str | None = None,
+        random_state: int | RandomState | None = None,
+        history: bool = False,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
+        solver, backend = make_solver(X, self._kernel_parameters(), self._settings(), self.device)
+        options = {"learning_rate": self.learning_rate, "keep_best": self.iterate == "best"}
+        return partial(Perceptron, solver, **options), solver.kernel, backend.name
+
+    def _verdict(self, fit: Fit) -> str | None:
+        fit.verdict(np.inf, None, None)  # raises if it overflowed
+        if fit.steps.max() < self.max_iter:
+            return None
+        return (
+            f"The perceptron was stopped after max_iter={self.max_iter} mistakes. Raise max_iter "
+            "or, if the classes overlap, use SVC."
+        )
+
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        super()._adopt(fit, kernel, shape, device)
+        del self.kkt_gap_, self.dual_objective_  # it solves no QP
+
+
+def _gram(kernel: Kernel, X: Matrix, rows: Array) -> Array:
+    if kernel.kind == PRECOMPUTED:
+        return X[np.ix_(rows, rows)].astype(np.float64, copy=False)
+    points = dense_if_cheap(X[rows])
+    if issparse(points):  # the NumPy formulas take only dense rows
+        return kernel_table(kernel, points, "cpu")
+    return reference.gram(kernel, points, points)

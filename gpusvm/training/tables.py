@@ -1,0 +1,33 @@
+"""Whole kernel matrices on the host, for the models that need them."""
+
+import numpy as np
+
+from gpusvm.backends.memory import available_bytes
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import Kernel
+from gpusvm.training.prediction import Predictor
+
+VALUES_PER_CHUNK = 1 << 20
+
+
+def check_room(n_tables: int, n_rows: int, cure: str) -> None:
+    needed, available = 8 * n_tables * n_rows**2, available_bytes()
+    if needed > available:
+        raise MemoryError(
+            f"The fit needs {needed:,} bytes for kernel matrices of {n_rows:,} rows, and "
+            f"{available:,} are available. {cure}"
+        )
+
+
+def kernel_table(kernel: Kernel, X: Matrix, device: str) -> Array:
+    """K(X, X) in float64, as the prediction of a model with one output for each row."""
+    n = X.shape[0]
+    each = np.arange(n)
+    identity = Expansion(kernel, X.astype(np.float64, copy=False), n, each, each, np.ones(n))
+    predictor, table = Predictor(identity, np.zeros(n), tol=0.0), np.empty((n, n))
+    chunk = max(VALUES_PER_CHUNK // n, 1)
+    for start in range(0, n, chunk):
+        table[start : start + chunk] = predictor.apply(X[start : start + chunk], device, np.asarray)
+    return table
