@@ -1,0 +1,156 @@
+"""Support vector classification that learns its kernel."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+
+from gpusvm.backends.choice import backend_to_fit
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Matrix, Measures, as_dense
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import KINDS, LINEAR, Kernel
+from gpusvm.estimators.base import Constraints
+from gpusvm.estimators.classifiers import KernelClassifier
+from gpusvm.estimators.inputs import fitting, store_parameters
+from gpusvm.solver.solve import Settings
+from gpusvm.training.fit import Fit, terms_of
+from gpusvm.training.jobs import train
+from gpusvm.training.kernel_setup import KernelParameters, kernel_for, make_solver
+from gpusvm.training.multiple_kernels import SummedPredictor, learn_weights, with_columns
+from gpusvm.training.pairs import classification
+from gpusvm.training.penalty import Penalty
+from gpusvm.training.prediction import Predictor
+from gpusvm.training.tables import check_room, kernel_table
+
+_DEFAULT_KERNELS = ({"kernel": "poly"}, {"kernel": "rbf"})
+_DEFAULTS = {"kernel": "rbf", "gamma": "scale", "coef0": 0.0, "degree": 3, "columns": None}
+_ENTRY_CONSTRAINTS = {
+    **KernelClassifier._parameter_constraints,
+    "kernel": [StrOptions(set(KINDS) - {"precomputed"})],
+}
+_POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
+
+
+class MultipleKernelSVC(KernelClassifier):
+    """An ``SVC`` on the convex combination of ``kernels`` that gives the lowest SVM objective.
+
+    Each kernel is a dict of ``SVC``'s "kernel", "gamma", "degree" and "coef0", and optionally
+    "columns": the indices, names or mask of the features that it sees. The default is a polynomial
+    and an RBF kernel. Weights and SVM are improved in turn, at most ``max_iter`` times, until the
+    relative duality gap is within ``mkl_tol``.
+
+    It adds the fitted ``kernel_weights_`` and ``duality_gap_``.
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **KernelClassifier._parameter_constraints,
+        "kernels": [list, tuple, None],
+        "C": _POSITIVE,
+        "mkl_tol": _POSITIVE,
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+    }
+    kernel, probability = "combination", False
+
+    def __init__(
+        self,
+        kernels: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        C: float = 1.0,
+        tol: float = 1e-3,
+        mkl_tol: float = 1e-3,
+        max_iter: int = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        device: str = "auto",
+    ) -> None:
+        store_parameters(self, locals())
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
+        with fitting(self):
+            rows, targets = self._read_training_set(X, y)
+            labels, weights = self._labels_and_weights(targets, sample_weight, rows.shape)
+            job = classification(Penalty(C=float(self.C)), labels, weights, len(self.classes_))
+            entries = _DEFAULT_KERNELS if self.kernels is None else self.kernels
+            if not entries:
+                raise ValueError("kernels is empty. Give at least one, such as {'kernel': 'rbf'}.")
+            check_room(len(entries) + 1, rows.shape[0], "Use fewer rows or kernels.")
+            device = backend_to_fit(rows, self.device, len(entries) * rows.shape[0]).name
+            rows = rows.to_host() if isinstance(rows, DeviceArray) else rows
+            kernels = [self._read_kernel(k, entry, rows) for k, entry in enumerate(entries)]
+
+            def solve(table: Array, start: Fit | None) -> Fit:
+                parameters = KernelParameters("precomputed")
+                solver, _ = make_solver(table, parameters, self._settings(), self.device)
+                return train(solver, job, start)
+
+            tables = [kernel_table(each, with_columns(rows, own), device) for each, own in kernels]
+            best, solves = learn_weights(tables, solve, self.mkl_tol, self.max_iter)
+            self._adopt(best.fit, Kernel(LINEAR), rows.shape, device)  # any kernel that has vectors
+            self.kernel_weights_, self.duality_gap_ = best.weights, float(best.gap)
+            self.n_iter_ = solves
+            self._fitted_kernels: list[Any] = [tuple(kernel) for kernel, _ in kernels]
+            self._fitted_columns = [columns for _, columns in kernels]
+            self._keep_vectors(rows, best.fit.support)
+            if best.gap > self.mkl_tol:
+                self.fit_status_ = 1
+                message = (
+                    f"The kernel weights stopped at a duality gap of {best.gap:.3g}, short of "
+                    f"mkl_tol={self.mkl_tol:g}. Raise max_iter, lower tol, or scale the data."
+                )
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _settings(self) -> Settings:
+        return Settings(tol=float(self.tol))
+
+    def _read_kernel(self, k: int, entry: Any, X: Matrix) -> tuple[Kernel, Array | None]:
+        if not isinstance(entry, Mapping) or set(entry) - set(_DEFAULTS):
+            raise ValueError(
+                f"kernels[{k}] must be a dict with keys among {list(_DEFAULTS)}. Got {entry!r}."
+            )
+        entry = {**_DEFAULTS, **entry}
+        validate_parameter_constraints(_ENTRY_CONSTRAINTS, entry, f"kernels[{k}]")
+        columns = None if entry["columns"] is None else self._read_columns(k, entry["columns"])
+        parameters = KernelParameters(
+            entry["kernel"], entry["gamma"], float(entry["coef0"]), int(entry["degree"])
+        )
+        return kernel_for(Measures(with_columns(X, columns)), parameters)[0], columns
+
+    def _read_columns(self, k: int, given: Any) -> Array:
+        places = {name: at for at, name in enumerate(getattr(self, "feature_names_in_", ()))}
+        try:
+            if not isinstance(given, slice):
+                given = [places[at] if isinstance(at, str) else at for at in np.ravel(given)]
+            columns = np.sort(np.arange(self.n_features_in_)[given])
+        except KeyError as error:
+            raise ValueError(f"kernels[{k}]: X has no column {str(error.args[0])!r}.") from None
+        except IndexError as error:
+            raise ValueError(f"kernels[{k}] has columns that X lacks: {error}") from None
+        if not len(columns):
+            raise ValueError(f"kernels[{k}] has no columns.")
+        return columns
+
+    def _prepare_prediction(self) -> None:
+        self._check_shapes(Kernel(LINEAR))
+        vectors, n_pairs = self.support_vectors_, len(self.intercept_)
+        vectors = vectors if issparse(vectors) else np.ascontiguousarray(vectors)
+        places, pairs, values = terms_of(as_dense(self.dual_coef_), self.n_support_)
+        fitted = self.kernel_weights_, self._fitted_kernels, self._fitted_columns
+        parts = []
+        for weight, kernel, columns in zip(*fitted, strict=True):
+            if weight:
+                own = with_columns(vectors, columns)
+                model = Expansion(Kernel(*kernel), own, n_pairs, places, pairs, weight * values)
+                parts.append(
+                    (Predictor(model, np.zeros(n_pairs), weight * self._fitted_tol), columns)
+                )
+        self._predictor: Any = SummedPredictor(parts, self.intercept_)
