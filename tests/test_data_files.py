@@ -193,3 +193,23 @@ def test_written_rows_are_read_back_bit_for_bit(monkeypatch):
     leading, back, _ = parse(stream.getvalue(), 2)
     assert_array_equal(leading, values[:, :2])
     assert_array_equal(back.toarray(), X.toarray())
+
+
+@pytest.mark.parametrize("digits", [6, 17])
+def test_every_number_is_written_as_printf_would(digits):
+    rng = random.Random(2)
+    values = [float(word) for _ in range(4000) for word in spellings(rng)]
+    values += [k / 256 for k in range(-999, 999)] + [
+        -0.0,
+        5e-324,
+        999999.5,
+        1234565.0,
+        9.9999995e-5,
+    ]
+    for power in (float(f"1e{k}") for k in range(-310, 309)):
+        values += [power, np.nextafter(power, 0), np.nextafter(power, np.inf)]
+    column = np.array(values)[:, None]
+    X = rows.csr_array((values, [2**31 - 3] * len(values), range(len(values) + 1)))
+    rows.write_rows(stream := io.BytesIO(), column, X, digits)
+    expected = [f"{x:.17g} {2**31 - 3}:{x:.{digits}g} " for x in values]
+    assert stream.getvalue().decode().splitlines() == expected

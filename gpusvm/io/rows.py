@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpusvm.backends.cpu import parsing
+from gpusvm.backends.cpu.formatting import format_rows
 from gpusvm.core.arrays import Array, pieces
 from gpusvm.io.files import FileFault, FileName, quoted
 
@@ -47,17 +48,12 @@ def read_rows(stream: IO[bytes], path: FileName, n_leading: int = 1, first_line:
 
 def write_rows(stream: IO[bytes], leading: Array, X: csr_array, digits: int) -> None:
     """Leading numbers have 17 digits, and values ``digits``."""
-    n_leading, sizes = leading.shape[1], np.diff(X.indptr)
-    start, entry = b"%.17g " * n_leading, b"%%d:%%.%dg " % digits
-    for piece in pieces(2 * sizes.astype(np.int64) + n_leading, _NUMBERS_PER_CHUNK):
-        span = slice(X.indptr[piece.start], X.indptr[piece.stop])
-        numbers = np.insert(
-            np.column_stack([X.indices[span], X.data[span]]).ravel(),
-            np.repeat(2 * (X.indptr[piece] - span.start), n_leading),
-            leading[piece].ravel(),
-        )
-        form = b"".join([start + entry * size + b"\n" for size in sizes[piece].tolist()])
-        stream.write(form % tuple(numbers.tolist()))
+    sizes = np.diff(X.indptr).astype(np.int64) + leading.shape[1]
+    for piece in pieces(sizes, _NUMBERS_PER_CHUNK):
+        starts = X.indptr[piece.start : piece.stop + 1]
+        span = slice(starts[0], starts[-1])
+        entries = (starts - starts[0], X.indices[span], X.data[span])
+        stream.write(format_rows(leading[piece], *entries, digits))
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:

@@ -1,11 +1,10 @@
 """The loop that reads LIBSVM text: lines of a few leading numbers, then index:value pairs."""
 
-from fractions import Fraction
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu.decimals import REACH, powers_of_ten, times_power_of_ten
 from gpusvm.backends.cpu.jit import called, compiled, inlined, read_only
 from gpusvm.core.arrays import Array
 
@@ -15,7 +14,6 @@ FINE, BAD_LEADING, BAD_INDEX, LARGE_INDEX, DESCENDING_INDEX, BAD_VALUE = range(6
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\t\n\r #+-.0:e"
 _LOWER_CASE = 0x20
 _EXACT_POWER = 22  # of ten, in float64
-_REACH = 250  # powers of ten within which no product below overflows or loses bits
 _FULL = 10**14  # a part of the mantissa takes no more digits, and so stays exact in float64
 
 
@@ -41,17 +39,10 @@ def parse(text: bytes, n_leading: int) -> Parsed:
     indices, undecided = np.empty(len(values), np.int32), np.empty((most, 2), np.int64)
     arrays: tuple[Any, ...] = (leading, lines, ends, indices, values, undecided)
     rows, entries, n_undecided, *outcome = _parse(
-        read_only(np.frombuffer(text, np.uint8)), n_leading, _powers_of_ten(), *arrays
+        read_only(np.frombuffer(text, np.uint8)), n_leading, powers_of_ten(), *arrays
     )
     sizes = (rows * n_leading, rows, rows, entries, entries, n_undecided)
     return Parsed(*(each[:size].copy() for each, size in zip(arrays, sizes, strict=True)), *outcome)
-
-
-@cache
-def _powers_of_ten() -> Array:
-    """Row _REACH + k is 10ᵏ as the sum of two floats."""
-    exact = [Fraction(10) ** k for k in range(-_REACH, _REACH + 1)]
-    return np.array([(float(each), float(each - Fraction(float(each)))) for each in exact])
 
 
 @compiled
@@ -144,7 +135,7 @@ def _number(text: Array, start: int, powers: Array) -> tuple[float, int]:
             at += 1
         exponent += direction * written
     if not tail_digits and abs(exponent) <= _EXACT_POWER:  # exact operands, so one rounding
-        power = powers[_REACH + abs(exponent), 0]
+        power = powers[REACH + abs(exponent), 0]
         return sign * (head / power if exponent < 0 else head * power), at
     return sign * _in_double_precision(float(head), float(tail), tail_digits, exponent, powers), at
 
@@ -154,25 +145,15 @@ def _in_double_precision(
     head: float, tail: float, tail_digits: int, exponent: int, powers: Array
 ) -> float:
     """(head · 10^tail_digits + tail) · 10^exponent, carried in two floats; NaN near a tie."""
-    if abs(exponent) > _REACH:
+    if abs(exponent) > REACH:
         return np.nan
-    shifted, shift_error = _exact_product(head, powers[_REACH + tail_digits, 0])
+    shifted, shift_error = times_power_of_ten(head, tail_digits, powers)
     high = shifted + tail
     low = tail - (high - shifted) + shift_error
-    power, power_error = powers[_REACH + exponent, 0], powers[_REACH + exponent, 1]
-    product, error = _exact_product(high, power)
-    error += high * power_error + low * power
+    product, error = times_power_of_ten(high, exponent, powers)
+    error += low * powers[REACH + exponent, 0]
     doubt = product * 2.0**-90  # covers digits past the thirtieth, and the roundings above
     return product + error if product + (error + doubt) == product + (error - doubt) else np.nan
-
-
-@inlined
-def _exact_product(a: float, b: float) -> tuple[float, float]:
-    """The rounded product and its error, by Dekker's splitting."""
-    a_spread, b_spread = a * (2.0**27 + 1), b * (2.0**27 + 1)
-    a_high, b_high = a_spread - (a_spread - a), b_spread - (b_spread - b)
-    a_low, b_low, product = a - a_high, b - b_high, a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 @inlined
