@@ -85,6 +85,7 @@ def test_scale_matches_columns_by_name():
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
         (CLEAN.replace("\n", "\r"), ""),
         (CLEAN.rstrip(), ""),
+        (CLEAN.replace("kind", "KIND"), ""),
         ("\n" + CLEAN.replace("\n", "\n\n,,\n  \n"), ""),
         (CLEAN.replace("\n", ",,\n"), ""),
         (CLEAN.replace(",", " , "), ""),
@@ -118,7 +119,7 @@ def test_the_manner_of_saving_changes_nothing(text, options):
         ("Pets\n" + CLEAN, "--skip-lines"),
         ("Pets,,\n" + CLEAN, "--skip-lines"),
         ("Pets, by weight\n" + CLEAN, "--skip-lines"),
-        (CLEAN.replace("kind", "Kind"), "no column 'kind'. The header has: 'a', 'Kind', 'b'"),
+        (CLEAN.replace("kind", "sort"), "no column 'kind'. The header has: 'a', 'sort', 'b'"),
         (CLEAN.replace("b\n", "a\n"), "2 columns are named 'a'"),
         (CLEAN.replace("a,", ",", 1), "a column has no name"),
         ("kind,a\ncat,2020-01-02\n", "To leave the column out, pass --ignore"),
@@ -158,6 +159,27 @@ def test_codes_stay_text_and_can_be_weighted():
     assert run("predict t.csv model -").split() == frame.kind.tolist()
     run("train --target kind --weight 007 0 t.csv model")
     assert set(run("predict t.csv model -").split()) == {"7", "08"}
+
+
+def test_labels_that_look_alike():
+    Path("t.csv").write_text("kind,a\né,1\ne\u0301,1\ncat,5\nCat.,9\n", "utf-8")
+    assert "'Cat.' and 'cat' count as two classes" in attempt("train --target kind t.csv m").err
+    assert load("m").classes_.tolist() == ["Cat.", "cat", "é"]
+    Path("t.csv").write_text("KIND,A\ncow,1\ne\u0301,1\n", "utf-8")
+    assert attempt("predict t.csv m out")[1:] == (
+        "Accuracy = 50% (1/2) (classification)\n",
+        "WARNING: the model has no class 'cow'.\n",
+    )
+
+
+def test_targets_with_decimal_commas():
+    Path("t.csv").write_text("y;a\n1,5;0\n2,5;1\n")
+    run("train -s 3 -p 9 --target y --separator ';' --decimal , t.csv m")
+    assert "rho -2\n" in text_of("m")
+    Path("t.csv").write_text("y;a\n1.500;0\n2,5;1\n")
+    assert "'1.500' is not a number" in refusal(
+        "train -s 3 --target y --separator ';' --decimal , t.csv"
+    )
 
 
 def test_labels_stay_text_in_what_is_written():

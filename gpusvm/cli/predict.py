@@ -1,5 +1,6 @@
 """``gpusvm predict``, in place of svm-predict."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 
@@ -12,8 +13,8 @@ from gpusvm.cli.summary import laplace_line
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import PRECOMPUTED
 from gpusvm.io.archive import is_archive
-from gpusvm.io.dataset import Dataset, number_or_nan
-from gpusvm.io.files import FileFault, reading
+from gpusvm.io.dataset import Dataset, as_numbers
+from gpusvm.io.files import FileFault, quoted, reading
 from gpusvm.io.libsvm_model import REGRESSORS, LibsvmModel, parse_model
 from gpusvm.io.predictions import write_predictions
 
@@ -104,10 +105,8 @@ def _scores(model: LibsvmModel, data: Dataset, predicted: Array) -> Iterator[str
     if names is not None:
         predicted = np.array(names)[predicted]
     if actual.dtype.kind == "f" or names is None:
-        predicted, actual = _as_numbers(predicted), _as_numbers(actual)
+        predicted, actual = as_numbers(predicted), as_numbers(actual, data.decimal)
+    elif unknown := sorted(set(actual) - set(names)):
+        warnings.warn(f"the model has no class {quoted(unknown[0])}.", stacklevel=1)
     right, total = np.count_nonzero(predicted == actual), len(actual)
     yield f"Accuracy = {right / total * 100:g}% ({right}/{total}) (classification)"
-
-
-def _as_numbers(labels: Array) -> Array:
-    return np.array([*map(number_or_nan, labels.tolist())]) if labels.dtype.kind == "U" else labels

@@ -11,8 +11,8 @@ from gpusvm.cli.inference import decisions, predictions
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
-from gpusvm.io.dataset import Dataset, number_or_nan
-from gpusvm.io.files import FileFault
+from gpusvm.io.dataset import Dataset, loosely, number_or_nan
+from gpusvm.io.files import FileFault, quoted
 from gpusvm.io.libsvm_model import (
     CLASSIFIERS,
     NU_SVC,
@@ -172,9 +172,18 @@ def _read_classes(data: Dataset) -> tuple[Array, Array, list[str] | None]:
         cause = f"it has {len(values):,} classes, and at most {_MOST_CLASSES:,} fit."
         raise FileFault.at(data.path, f"{cause} {_TRY_REGRESSION}")
     if is_text:
+        _warn_of_misspelling(values.tolist())
         return np.arange(len(values)), places, values.tolist()
     order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
     return values[order].astype(np.int64), np.argsort(order)[places], None
+
+
+def _warn_of_misspelling(names: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (like := seen.setdefault(loosely(name), name)) != name:
+            warnings.warn(f"{quoted(like)} and {quoted(name)} count as two classes.", stacklevel=1)
+            return
 
 
 def _class_weights(given: list[list[str]], labels: Array, names: list[str] | None) -> Array:

@@ -1,6 +1,7 @@
 """A data file in memory, and reading one in LIBSVM's format."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class Dataset:
     line_of: Callable[[int], int | None]  # a row's line, in the formats that have lines
     columns: list[str] | None = None  # the names of a table's features
     target: str | None = None
+    decimal: str = "."
 
     def fault(self, row: int, cause: str) -> FileFault:
         line = self.line_of(row)
@@ -31,14 +33,12 @@ class Dataset:
     def has_text_labels(self) -> bool:
         if self.y is None or self.y.dtype.kind == "f":
             return False
-        return not all(map(_NUMBER.fullmatch, set(self.y.tolist())))
+        return not all(_NUMBER.fullmatch(_with_point(each, self.decimal)) for each in set(self.y))
 
     def numeric_targets(self) -> Array:
         if self.y is None:
             raise FileFault.at(self.path, "name the column to predict with --target.")
-        if self.y.dtype.kind == "f":
-            return self.y
-        numbers = np.array([number_or_nan(each) for each in self.y.tolist()])
+        numbers = as_numbers(self.y, self.decimal)
         for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
             raise self.fault(row, f"the target {quoted(self.y[row])} is not a number.")
         return numbers
@@ -49,6 +49,23 @@ def number_or_nan(text: str) -> float:
         return float(text)
     except ValueError:
         return np.nan
+
+
+def as_numbers(cells: Array, decimal: str = ".") -> Array:
+    """NaN for any text that is not a number."""
+    if cells.dtype.kind in "if":
+        return cells
+    return np.array([number_or_nan(_with_point(each, decimal)) for each in cells.tolist()])
+
+
+def _with_point(text: str, decimal: str) -> str:
+    """Beside decimal commas a point may group thousands, so it must not pass for a number."""
+    return text if decimal == "." else text.translate({ord(decimal): ".", ord("."): decimal})
+
+
+def loosely(text: str) -> str:
+    """The same for texts that differ only in case, in width or by a full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 def read_libsvm(path: FileName) -> Dataset:

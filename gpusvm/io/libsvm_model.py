@@ -99,7 +99,11 @@ def parse_model(path: FileName, content: bytes) -> LibsvmModel:
     end = _HEADER_END.search(content)
     header = _Header(path, content[: end.end() if end else None].splitlines())
     if not end or not content.endswith((b"\n", b"\r")):
-        lacking = "its last line has no line break" if end else "its header has no line SV"
+        lacking = (
+            "its last line lacks the line break that ends a whole one"
+            if end
+            else "its header has no line SV"
+        )
         raise FileFault.at(path, f"the model is cut short: {lacking}.")
     svm_type = header.choice("svm_type", SVM_TYPES)
     classifies, kernel = svm_type in CLASSIFIERS, header.kernel()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpusvm.core.arrays import Array
-from gpusvm.io.dataset import Dataset, number_or_nan
+from gpusvm.io.dataset import Dataset, as_numbers, loosely, number_or_nan
 from gpusvm.io.files import FileFault, FileName, plain_suffix, quoted, reading
 
 try:
@@ -44,7 +45,8 @@ def read_table(
         content = stream.read()
     is_parquet = plain_suffix(path) == ".parquet"
     source = _Parquet(path, content) if is_parquet else _Text(path, content, dialect, target)
-    names = [name.strip() for name in source.table.column_names]
+    asked = [*ignored, *(columns or []), *filter(None, [target])]
+    names = _as_asked([name.strip() for name in source.table.column_names], asked)
     cells = [_blanks_as_null(column) for column in source.table.columns]
     rows = np.flatnonzero(np.any([each.is_valid().to_numpy() for each in cells], axis=0))
     # Spreadsheets leave rows and columns that hold nothing but separators.
@@ -64,13 +66,10 @@ def read_table(
     if labels is not None:
         for row in np.flatnonzero(labels == "")[:1]:
             raise blank.fault(row, f"the cell in column {quoted(target or '')} is empty.")
-        if dialect.decimal != ".":
-            pointed = np.strings.replace(labels, dialect.decimal, ".")
-            labels = labels if np.isnan([*map(number_or_nan, set(pointed))]).any() else pointed
     X = np.zeros((len(rows), len(columns) + 1), order="F")
     for index, name in enumerate(columns, 1):
-        X[:, index] = _as_numbers(blank, name, by_name[name], dialect.decimal)
-    return Dataset(path, _compressed(X), labels, blank.line_of, columns, target)
+        X[:, index] = _feature(blank, name, by_name[name], dialect.decimal)
+    return Dataset(path, _compressed(X), labels, blank.line_of, columns, target, dialect.decimal)
 
 
 class _Parquet:
@@ -123,7 +122,7 @@ class _Text:
                 ),
             ),
             pa.csv.ConvertOptions(
-                column_types={name: pa.string() for name in header if name.strip() == target},
+                column_types={name: pa.string() for name in header if _may_be(name, target)},
                 null_values=[""],
                 decimal_point=decimal,
             ),
@@ -168,6 +167,16 @@ class _Text:
         return FileFault.at(path, f"it cannot be read as a table: {error}")
 
 
+def _may_be(name: str, asked: str | None) -> bool:
+    return asked is not None and loosely(name.strip()) == loosely(asked)
+
+
+def _as_asked(names: list[str], asked: list[str]) -> list[str]:
+    """A column that was asked for and is absent may be there in another case."""
+    absent, exact = {loosely(name): name for name in set(asked) - set(names)}, set(asked)
+    return [name if name in exact else absent.get(loosely(name), name) for name in names]
+
+
 def _check_header(
     path: FileName, names: list[str], wanted: list[str], features: list[str], hint: str
 ) -> None:
@@ -201,25 +210,25 @@ def _blanks_as_null(column: Any) -> Any:
 
 def _as_text(path: FileName, name: str, column: Any) -> Array:
     try:
-        return np.array(column.cast(pa.string()).fill_null("").to_pylist(), str)
+        coded = column.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
     except pa.ArrowException:
         raise FileFault.at(path, f"the column {quoted(name)} holds {column.type}.") from None
+    texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+    return np.array(texts, object)[coded.indices.to_numpy()]
 
 
-def _as_numbers(data: Dataset, name: str, column: Any, decimal: str) -> Array:
+def _feature(data: Dataset, name: str, column: Any, decimal: str) -> Array:
     kind = column.type
     if any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)):
         numbers = column.cast(pa.float64(), safe=False).to_numpy()
-    else:  # with a decimal comma, a point may group thousands
-        swap = str.maketrans(decimal + ".", "." + decimal)
-        texts = _as_text(data.path, name, column).tolist()
-        numbers = np.array([number_or_nan(text.translate(swap)) for text in texts])
+    else:
+        numbers = as_numbers(_as_text(data.path, name, column), decimal)
     for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
         cell, where = column[row].as_py(), f"column {quoted(name)}"
         if cell is None:
             raise data.fault(row, f"the cell in {where} is empty.")
         if np.isfinite(number_or_nan(str(cell).replace(",", "."))) and decimal == ".":
-            cure = " If that is a decimal comma, pass --decimal ','."
+            cure = " For decimal commas, pass --decimal ','. Thousands must not be grouped."
         else:
             cure = "" if np.isfinite(numbers).any() else " To leave the column out, pass --ignore."
         raise data.fault(row, f"{quoted(cell)} in {where} is not a finite number.{cure}")
