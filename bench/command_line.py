@@ -1,6 +1,6 @@
 """Times the command line against LIBSVM's tools, and its reader against scikit-learn's.
 
-    python -m bench.command_line FOLDER [guide] [reading] [small] [large] [tune]
+    python -m bench.command_line FOLDER [guide] [reading] [small] [train] [apply] [tune]
 
 FOLDER holds the public files that docs/benchmarks.md names. Commands are timed as whole processes.
 """
@@ -96,10 +96,15 @@ def small(folder: Path, scratch: Path) -> None:
         compare_commands(line, scratch, a=folder / "heart_scale")
 
 
-def large(folder: Path, scratch: Path) -> None:
-    a, b, c = (unpacked(folder, name, scratch) for name in ("a9a", "a9a.t", "usps"))
-    for line in ("train {a} {0}/m", "predict {b} {0}/m {0}/o", "scale {c} > {0}/o"):
-        compare_commands(line, scratch, a=a, b=b, c=c)
+def train(folder: Path, scratch: Path) -> None:
+    compare_commands("train {a} {0}/m", scratch, a=unpacked(folder, "a9a", scratch))
+
+
+def apply(folder: Path, scratch: Path) -> None:
+    a, b, c = (unpacked(folder, name, scratch) for name in ("a9a", "a9a.t", "news20-counts"))
+    shell(_OURS + shlex.join(["train", str(a), str(model := scratch / "a9a.model")]))
+    for line in ("predict {b} {m} {0}/o", "scale {a} > {0}/o", "scale -l 0 {c} > {0}/o"):
+        compare_commands(line, scratch, a=a, b=b, c=c, m=model)
 
 
 def tune(folder: Path, scratch: Path) -> None:
@@ -110,7 +115,7 @@ def tune(folder: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (guide, reading, small, large, tune)}
+    parts = {each.__name__: each for each in (guide, reading, small, train, apply, tune)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

@@ -8,6 +8,7 @@ from gpusvm.estimators.base import KernelMachine
 from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.one_class import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.estimators.stepwise import StepwiseClassifier
 from gpusvm.training.fit import Fit
 from gpusvm.training.foreign import careful
 
@@ -27,4 +28,6 @@ def assemble(
 
 def kernel_machine_type(model: object) -> int | None:
     """Its place in KERNEL_MACHINES, if its fitted arrays are those of one of them."""
+    if isinstance(model, StepwiseClassifier):
+        return KERNEL_MACHINES.index(SVC)
     return next((k for k, kind in enumerate(KERNEL_MACHINES) if isinstance(model, kind)), None)

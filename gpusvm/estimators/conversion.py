@@ -82,6 +82,8 @@ def _kernel_twin(model: Any, kind: type, dual_coef: Array, intercepts: Array) ->
     kernel, support, n_support = Kernel(*model._fitted_kernel), model.support_, model.n_support_
     # scikit-learn predicts with its parameters as they stand, not as they were fitted.
     twin.set_params(kernel=NAMES[kernel.kind], coef0=kernel.coef0, degree=kernel.degree)
+    if is_classifier(model):
+        twin.break_ties = model.break_ties  # not always a parameter
     if model._callable:
         twin.kernel, rows = model._callable
         setattr(twin, _TRAINING_ROWS, rows)

@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
+from gpusvm.backends.cpu.threads import thread_count
+
 FileName = str | os.PathLike[str]
 STANDARD_STREAM = "-"
 
@@ -45,7 +47,9 @@ def reading(path: FileName) -> Iterator[IO[bytes]]:
         try:
             with _through_compressor(file, path, "rb") as stream:
                 yield stream
-        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        except FileFault:
+            raise
+        except (EOFError, OSError, RuntimeError, ValueError, lzma.LZMAError, zlib.error) as error:
             raise FileFault.at(path, f"it cannot be read: {error}") from None
 
 
@@ -108,4 +112,6 @@ def _destination(path: FileName) -> Iterator[IO[bytes]]:
 
 def _through_compressor(file: IO[bytes], path: FileName, mode: str) -> Any:
     module = _COMPRESSORS.get(Path(path).suffix.lower())
+    if (module, mode) == ("bz2", "rb"):  # Python's would take ten times as long as the parsing
+        return import_module("indexed_bzip2").open(file, parallelization=thread_count())
     return import_module(module).open(file, mode) if module else nullcontext(file)
