@@ -80,6 +80,13 @@ def test_a_pair_with_no_room_does_not_move():
     assert not state.alpha.any()
 
 
+def test_a_crumb_of_rounding_does_not_end_the_fit():
+    x = np.array([1.0, -1.0, 5.0])
+    state = smo(np.outer(x, x), [1, -1, 1], [10, 10, 1e-16], "max-violating-pair", C=20.0)
+    assert sum(1 for _ in state.run()) > 0
+    np.testing.assert_allclose(state.alpha, [0.5, 0.5, 0])
+
+
 @every_rule
 def test_the_error_cache_stays_true_and_each_step_gains(selection):
     X, y = blobs(30)
@@ -102,14 +109,14 @@ def test_better_rules_take_fewer_steps():
 
 def test_a_weight_equals_repeated_rows():
     X, y = blobs(40, n_classes=3)
-    weights, options = np.arange(40) % 4, {"gamma": 0.2, "tol": 1e-7}
+    weights, options = np.arange(40) % 4, {"gamma": 0.2, "tol": 1e-7, "random_state": 0}
     repeated = TextbookSVC(**options).fit(X.repeat(weights, 0), y.repeat(weights))
     assert_same_model(TextbookSVC(**options).fit(X, y, weights), repeated, X)
 
 
 def test_rows_that_stay_sparse_give_the_same_model(stay_sparse):
     X, y = documents(60)
-    assert_same_model(TextbookSVC(tol=1e-6).fit(X, y), SVC(tol=1e-6).fit(X, y), X)
+    assert_same_model(TextbookSVC(tol=1e-6, random_state=0).fit(X, y), SVC(tol=1e-6).fit(X, y), X)
 
 
 def test_max_iter_ends_the_fit_with_a_warning():

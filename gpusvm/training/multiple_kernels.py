@@ -2,7 +2,7 @@
 
 The SVM's optimal value J(d) is convex in d, and its slope along dₘ is -qₘ = -½ βᵀKₘβ, summed over
 the class pairs. So each solve gives one quasi-Newton step on the simplex. The duality gap is
-max q - d·q (Rakotomamonjy, Bach, Canu and Grandvalet, 2008): no weights can lower J by more.
+max q - d·q, as in SimpleMKL: no weights can lower J by more.
 """
 
 from collections.abc import Callable, Sequence

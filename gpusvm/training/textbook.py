@@ -150,9 +150,17 @@ class TextbookSMO:
             if second_order:  # the partner with the greatest gain, (Eⱼ - Eᵢ)² / 2η
                 eta = np.maximum(diagonal[i] + diagonal - 2 * self.K[i], _LEAST_CURVATURE)
                 j = (np.maximum(falling - rising[i], 0) ** 2 / eta).argmax()
-            if not self.take_step(int(i), int(j)):
+            if self.take_step(int(i), int(j)):
+                yield
+            elif not self._snap(int(i), int(j)):
                 return
-            yield
+
+    def _snap(self, i: int, j: int) -> bool:
+        """Clear what rounding left in a step of small α's, and is too little for these two."""
+        before = [self.alpha[i], self.alpha[j]]
+        after = [_snapped(self.alpha[k], self.C[k], 2 * _ROUNDING * max(before)) for k in (i, j)]
+        self.alpha[[i, j]] = after
+        return after != before
 
 
 def _snapped(alpha: float, C: float, noise: float) -> float:
