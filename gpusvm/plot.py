@@ -74,7 +74,9 @@ def decision_regions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) 
     ax.set(xlim=(xx.min(), xx.max()), ylim=(yy.min(), yy.max()))
     if view.names is not None:
         ax.set(xlabel=view.names[0], ylabel=view.names[1])
-    ax.legend(fontsize="small")
+    # A row in the padding hides no points.
+    spacing: dict[str, Any] = {"columnspacing": 0.6, "handletextpad": 0, "borderaxespad": 0.1}
+    ax.legend(loc="upper center", ncols=4, fontsize="x-small", **spacing)
     return ax
 
 
