@@ -9,10 +9,11 @@ import numpy as np
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.jit import read_only
 from gpusvm.backends.cpu.linear import CpuDesign
-from gpusvm.backends.cpu.points import mostly_zero, prepare
 from gpusvm.backends.cpu.precomputed import TableValues
+from gpusvm.backends.cpu.rows import PreparedRows, frame_of
 from gpusvm.backends.cpu.scratch import Scratch, Values
 from gpusvm.backends.cpu.selection import variables_of
+from gpusvm.backends.cpu.shared import SharedValues
 from gpusvm.backends.cpu.small import small_memory, solve_each
 from gpusvm.backends.cpu.threads import share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
@@ -31,6 +32,7 @@ _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
 _BYTES_PER_ROW = 200
 _ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
+_TABLE_SHARE = 0.875  # of the budget; the rest is for blocks
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
@@ -58,64 +60,75 @@ class CpuBackend:
 
 
 class CpuMatrix:
-    def __init__(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> None:
+    def __init__(
+        self, X: Matrix, kernel: Kernel, cache_bytes: int | None, shared: PreparedRows | None = None
+    ) -> None:
         self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
-        self._origin = kernel.origin(X)
-        self._listed = mostly_zero(X, self._origin, kernel.by_differences)
-        self._prepared: Values | None = None
-        self._exact: Values | None = None  # float64, kept once most rows have been needed
+        self._rows, self._is_shared = shared or PreparedRows(X, kernel), shared is not None
+        self._latest_shared = shared
         self._scratch: Scratch | None = None  # of the problems that get all threads
 
-    def values(self, precision: Precision) -> Values:
-        """Over all rows. Going over to float64 frees the float32 ones and their cache."""
-        if self._prepared is None or self._prepared.dtype != precision:
-            self._prepared = self._scratch = None
-            if precision is np.float64:
-                self._exact = self._prepared = self._exact or self._values_of(None, precision)
-            else:
-                self._prepared = self._values_of(None, precision)
-        return self._prepared
+    def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
+        if self._latest_shared is None or self._latest_shared.frame != frame_of(kernel):
+            self._latest_shared = None  # its tables go before the budget is read
+            table_bytes = int(host_budget(self._cache_bytes) * _TABLE_SHARE)
+            self._latest_shared = PreparedRows(self._X, kernel, table_bytes)
+        return CpuMatrix(self._X, kernel, self._cache_bytes, self._latest_shared)
 
-    def _values_of(self, rows: Array | None, precision: Precision) -> Values:
-        rows = np.arange(self._X.shape[0], dtype=np.int32) if rows is None else rows
+    def values(self, precision: Precision) -> Values:
+        """Over all rows."""
         if self._kernel.kind == PRECOMPUTED:
             return TableValues(read_only(self._X), np.dtype(precision))
-        points = prepare(self._X, rows, self._origin, precision, self._listed)
-        return KernelValues(self._kernel, points)
+        return self._rows.values(self._kernel, precision)
+
+    def _values_to_solve(self, precision: Precision) -> Values:
+        """Going over to float64 frees the float32 rows and their cache, unless others need them."""
+        if self._scratch is not None and self._scratch.values.dtype != precision:
+            self._scratch = None
+        if precision is np.float64 and not self._is_shared:
+            self._rows.drop(np.float32)
+        return self.values(precision)
 
     def norms(self) -> Array:
-        values = self.values(np.float32)
-        return (
-            values.points.norms if isinstance(values, KernelValues) else np.abs(self._X.diagonal())
-        )
-
-    def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
-        return CpuMatrix(self._X, kernel, self._cache_bytes)
+        if self._kernel.kind == PRECOMPUTED:
+            return np.abs(self._X.diagonal())
+        return self._rows.points(np.float32).norms
 
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
     ) -> list[Array]:
-        if self._exact is None:
+        few = None
+        if not (self._rows.has(precision) or self._is_shared or self._kernel.kind == PRECOMPUTED):
             needed, narrowed = renumbered(products)
-            if 2 * len(needed) > self._X.shape[0] or self._kernel.kind == PRECOMPUTED:
-                self._exact = self._values_of(None, np.float64)
-        values = self._exact
-        if values is None:
-            values, products = self._values_of(needed, np.float64), narrowed
+            if 2 * len(needed) <= self._X.shape[0]:
+                few, products = (
+                    KernelValues(self._kernel, self._rows.some(needed, precision)),
+                    narrowed,
+                )
+        values = few or self.values(precision)
         results = [np.empty(0)] * len(products)
 
         def run(start: int, stop: int) -> None:
             results[start:stop] = [values.multiply(*each) for each in products[start:stop]]
 
         work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
-        share(run, len(products), work if len(products) > 8 else 0)
+        share(run, len(products), work if len(products) > 8 and _in_any_order(values) else 0)
         return results
 
     def solve_whole(
         self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
     ) -> bool:
-        batch, sizes, values = state.batch, state.batch.sizes[problems], self.values(precision)
+        batch, sizes, values = (
+            state.batch,
+            state.batch.sizes[problems],
+            self._values_to_solve(precision),
+        )
         largest, budget = int(sizes.max()), self._cache_bytes
+        values = (
+            values.direct
+            if isinstance(values, SharedValues) and values.direct.cost < 400
+            else values
+        )
         if not isinstance(values, KernelValues) or largest > _LARGEST_WHOLE:
             return False
         # Rounds are better where they would skip most of the block, or share it among threads.
@@ -152,12 +165,15 @@ class CpuMatrix:
         drive: Callable[[Workspace, Array], None],
     ) -> None:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
-        values, threads, sizes = self.values(precision), thread_count(), state.batch.sizes
+        values, threads, sizes = self._values_to_solve(precision), thread_count(), state.batch.sizes
         budget = host_budget(self._cache_bytes)
-        families = _families(state.batch, problems)
+        if isinstance(values, SharedValues):
+            budget, families = int(budget * (1 - _TABLE_SHARE)), problems[:, None].tolist()
+        else:
+            families = _families(state.batch, problems)
         families.sort(key=lambda family: -sizes[family[0]])
         costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
-        is_large = costs * 2 * threads > costs.sum()
+        is_large = (costs * 2 * threads > costs.sum()) | (not _in_any_order(values))
 
         def solve(family: list[int], scratch: Scratch) -> None:
             for problem in family:
@@ -180,6 +196,11 @@ class CpuMatrix:
         if rest:
             self._scratch = None
             share_each(solve_on_one_thread, len(rest), threads)
+
+
+def _in_any_order(values: Values) -> bool:
+    """Whether threads may race. In a table too small for all, the winner would affect rounding."""
+    return not isinstance(values, SharedValues) or values.table.holds_all
 
 
 def _families(batch: Batch, problems: Array) -> list[list[int]]:

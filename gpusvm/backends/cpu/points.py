@@ -13,7 +13,7 @@ from gpusvm.core.data import Matrix, listed_rows
 # A listed entry costs about this many dense ones in an inner product.
 _LISTED_ENTRY_COST = 4
 _COPY_COST = 50  # of one element, in multiply-adds
-_KERNEL_FUNCTION_COST = 16
+KERNEL_FUNCTION_COST = 16
 
 
 class Points(NamedTuple):
@@ -32,7 +32,7 @@ def value_cost(points: Points) -> float:
     """The work of one kernel value against a row of ``points``, in float32 multiply-adds."""
     entries = len(points.values) / max(len(points.norms), 1)
     product = entries * (_LISTED_ENTRY_COST if points.listed else 1)
-    return (product + _KERNEL_FUNCTION_COST) * points.values.itemsize / 4
+    return (product + KERNEL_FUNCTION_COST) * points.values.itemsize / 4
 
 
 def mostly_zero(X: Matrix, origin: Array, by_differences: bool = False) -> bool:

@@ -1,6 +1,7 @@
 """What is done with kernel values: store them, or multiply them by weights at once."""
 
 from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.kernel_function import apply_kernel
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
     SQUARE,
@@ -114,6 +115,46 @@ def add_stored_products(
             for c in range(first, min(first + _TERMS, len(at))):
                 sums = fma(load(stored, at[c] + r), weights[c], sums)
             add_to_float64(out, r, sums)
+
+
+@compiled
+def add_values_of_products(
+    tile: Tile,
+    kernel: Kernel,
+    stored: Array,
+    at: Array,
+    norms: Array,
+    columns: Array,
+    weights: Array,
+    panels: Array,
+    out: Array,
+) -> None:
+    """As add_products, from the inner products at stored[at[c] + r], for r in the given panels."""
+    lanes = lane_count(stored)
+    for first in range(0, len(at), _TERMS):
+        some = columns[first : first + _TERMS]
+        for r in panels:
+            for c in range(len(some)):
+                store(tile.strip, c * lanes, load(stored, at[first + c] + r))
+            apply_kernel(kernel, tile.strip, load(norms, r), norms, some)
+            sums = splat(stored, 0.0)
+            for c in range(len(some)):
+                sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
+            add_to_float64(out, r, sums)
+
+
+@compiled
+def to_kernel_values(tile: Tile, kernel: Kernel, norms: Array, lines: Array, block: Array) -> None:
+    """Turn these lines of a square block of inner products into kernel values."""
+    lanes, side = lane_count(block), len(norms)
+    for first in range(0, len(lines), _TERMS):
+        some = lines[first : first + _TERMS]
+        for r in range(0, side, lanes):
+            for c in range(len(some)):
+                store(tile.strip, c * lanes, load(block, some[c] * side + r))
+            apply_kernel(kernel, tile.strip, load(norms, r), norms, some)
+            for c in range(len(some)):
+                store(block, some[c] * side + r, load(tile.strip, c * lanes))
 
 
 @compiled

@@ -1,17 +1,17 @@
 """The memory in which one thread's problems keep their kernel values."""
 
 import math
-from contextlib import suppress
 
 import numpy as np
 
 from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.precomputed import TableValues
-from gpusvm.backends.cpu.simd import aligned_empty
+from gpusvm.backends.cpu.shared import SharedValues
+from gpusvm.backends.cpu.simd import as_much_as_possible
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.core.arrays import Array, round_up
 
-Values = KernelValues | TableValues
+Values = KernelValues | SharedValues | TableValues
 _GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
 
 
@@ -29,7 +29,7 @@ class Scratch:
         all_rows = (
             size * round_up(size, _GRAIN) if values.worth_caching and size > self._side else 0
         )
-        memory = _as_much_as_possible(
+        memory = as_much_as_possible(
             self._side**2, min(self._side**2 + all_rows, allowed), values.dtype
         )
         self.block, self._spare = np.split(memory, [self._side**2])
@@ -62,15 +62,3 @@ class Scratch:
         if self._cache is None or not np.array_equal(self._cache.rows, rows):
             self._cache = RowCache(self.values, rows, self._spare)
         return self._cache
-
-
-def _as_much_as_possible(least: int, wanted: int, dtype: np.dtype) -> Array:
-    """A limit on address space, such as ``ulimit -v``, shows only when memory is asked for."""
-    size = wanted
-    while size > least:
-        with suppress(MemoryError):
-            if size < wanted:
-                np.empty(2 * size, dtype)  # once refused, leave as much again
-            return aligned_empty(size, dtype)
-        size //= 2
-    return aligned_empty(least, dtype)

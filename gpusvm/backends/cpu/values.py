@@ -45,6 +45,12 @@ class KernelValues(NamedTuple):
     def worth_caching(self) -> bool:
         return self.kernel.kind != LINEAR and self.cost > _WRITE_COST * self.dtype.itemsize
 
+    def work(self, n_rows: int, n_columns: int) -> float:
+        """Of ``multiply``."""
+        if self.kernel.kind == LINEAR:
+            return (n_rows + n_columns) * self.cost * READ_COST * self.dtype.itemsize
+        return n_rows * n_columns * self.cost
+
     def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
         """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
         kernel, points = self
