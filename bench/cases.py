@@ -76,7 +76,7 @@ class Folder:
         return X.toarray() if X.shape[1] <= 5000 else X, y
 
 
-def _generated(rows: int, features: int, classes: int = 2, separation: float = 1.0) -> Data:
+def generated(rows: int, features: int, classes: int = 2, separation: float = 1.0) -> Data:
     informative = min(max(features // 8, 6), 40)
     options = {"n_informative": informative, "n_classes": classes, "class_sep": separation}
     return datasets.make_classification(rows, features, **options, random_state=0)
@@ -129,9 +129,9 @@ def all_cases(path: Path | None) -> list[Case]:
             )
             for name in ("iris", "wine", "breast_cancer", "digits", "diabetes")
         ),
-        Case("generated", "30k-x-16", partial(_generated, 30_000, 16), {"C": 10}),
-        Case("generated", "20k-x-100", partial(_generated, 20_000, 100)),
-        Case("generated", "8k-x-1000", partial(_generated, 8_000, 1000, separation=3), {"C": 10}),
-        Case("generated", "15k-x-64-8-classes", partial(_generated, 15_000, 64, 8, 2)),
+        Case("generated", "30k-x-16", partial(generated, 30_000, 16), {"C": 10}),
+        Case("generated", "20k-x-100", partial(generated, 20_000, 100)),
+        Case("generated", "8k-x-1000", partial(generated, 8_000, 1000, separation=3), {"C": 10}),
+        Case("generated", "15k-x-64-8-classes", partial(generated, 15_000, 64, 8, 2)),
         *(Case("files", name, partial(folder.unknown, name)) for name in others),
     ]

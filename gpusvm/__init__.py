@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gpusvm.estimators.linear import LinearSVC, LinearSVR
     from gpusvm.estimators.one_class import OneClassSVM
     from gpusvm.estimators.regressors import SVR, NuSVR
+    from gpusvm.estimators.search.grid import GridSearchCV
+    from gpusvm.estimators.search.validation import cross_val_predict, permutation_test_score
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,12 +20,15 @@ __all__ = [
     "SVR",
     "DeviceError",
     "DeviceWarning",
+    "GridSearchCV",
     "LinearSVC",
     "LinearSVR",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "cross_val_predict",
     "l1_min_c",
+    "permutation_test_score",
 ]
 
 # Resolved on first use, since importing scikit-learn takes most of a second.
@@ -35,6 +40,9 @@ _HOMES = {
     "OneClassSVM": "gpusvm.estimators.one_class",
     "LinearSVC": "gpusvm.estimators.linear",
     "LinearSVR": "gpusvm.estimators.linear",
+    "GridSearchCV": "gpusvm.estimators.search.grid",
+    "cross_val_predict": "gpusvm.estimators.search.validation",
+    "permutation_test_score": "gpusvm.estimators.search.validation",
     "DeviceError": "gpusvm.core.errors",
     "DeviceWarning": "gpusvm.core.errors",
     "l1_min_c": "sklearn.svm",

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import chain
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import KINDS, PRECOMPUTED, Kernel
+from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
 from gpusvm.estimators.inputs import (
     fitting,
     on_host,
@@ -29,7 +31,7 @@ from gpusvm.estimators.inputs import (
 from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.solve import Settings
 from gpusvm.training.fit import Fit, terms_of
-from gpusvm.training.jobs import Job, train
+from gpusvm.training.jobs import Job, drafts, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
 from gpusvm.training.prediction import Predictor, column_pickers
 
@@ -37,6 +39,12 @@ Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
+
+
+class Decisions(NamedTuple):
+    """Stands for rows whose decision values, (rows, outputs), are already known."""
+
+    values: Array
 
 
 class KernelMachine(Versioned):
@@ -50,6 +58,8 @@ class KernelMachine(Versioned):
         "cache_size": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
         "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "warm_start": ["boolean"],
+        "history": ["boolean"],
     }
 
     kernel: KernelChoice
@@ -62,6 +72,9 @@ class KernelMachine(Versioned):
     verbose: bool | int
     max_iter: int
     device: str
+    # Defaults, for the models that lack these parameters.
+    warm_start: bool = False
+    history: bool = False
 
     def _read_training_set(self, X: Any, y: Any) -> tuple[Matrix, Any]:
         """The rows (or their kernel matrix), and the targets."""
@@ -113,19 +126,38 @@ class KernelMachine(Versioned):
             cache_bytes=None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20),
         )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
         with fitting(self):
+            start = self._last_fit() if self.warm_start and hasattr(self, "support_") else None
+            recorder = Recorder(self, X, y, eval_set)
             rows, targets = self._read_training_set(X, y)
             job = self._job(targets, sample_weight, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
             solver, backend = make_solver(
                 rows, self._kernel_parameters(), self._settings(), self.device, n_targets
             )
-            fit, kernel = train(solver, job), solver.kernel
+            fit, kernel = train(solver, job, start), solver.kernel
+            if self.history:
+                for point in chain(drafts(solver, job, start, checkpoints(), fit), [fit]):
+                    self._take(point, kernel, rows.shape)
+                    self._keep_vectors(rows, point.support)
+                    recorder.record(point.steps.max(), point.objectives.sum(), point.gaps.max())
             del solver  # its cache goes before the support vectors are copied
             self._adopt(fit, kernel, rows.shape, backend.name)
             self._keep_vectors(rows, fit.support)
         return self
+
+    def _last_fit(self) -> Fit:
+        dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
+        return Fit(
+            self.support_,
+            self.n_support_,
+            dual_coef,
+            self.intercept_,
+            unknown,
+            unknown,
+            self._objectives,
+        )
 
     def _sign(self) -> float:
         """What turns a Fit's values into the model's."""
@@ -137,7 +169,14 @@ class KernelMachine(Versioned):
         if verdict:
             warnings.warn(verdict, ConvergenceWarning, stacklevel=5)
         self.fit_status_, self.device_ = int(verdict is not None), device
-        self.support_, self.n_support_ = fit.support, fit.n_support
+        self._take(fit, kernel, shape)
+
+    def _take(self, fit: Fit, kernel: Kernel, shape: tuple[int, int]) -> None:
+        self.support_, self.n_support_, self._objectives = (
+            fit.support,
+            fit.n_support,
+            fit.objectives,
+        )
         self.dual_coef_, self.intercept_ = (
             self._sign() * fit.dual_coef,
             self._sign() * fit.intercepts,
@@ -188,6 +227,8 @@ class KernelMachine(Versioned):
 
     def _reduce_decisions(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
         check_is_fitted(self)
+        if isinstance(X, Decisions):
+            return reduce(X.values)
         rows = self._call_kernel(X) if self._callable else read_rows(self, X)
         if sparse.issparse(rows) and not sparse.issparse(self.support_vectors_):
             raise ValueError(
@@ -205,7 +246,7 @@ class KernelMachine(Versioned):
         return _as_csr(weights) if sparse.issparse(weights) else weights
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "_fitted_kernel")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -21,6 +21,7 @@ from gpusvm.estimators.base import (
     KernelChoice,
     KernelMachine,
 )
+from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import read_classes, read_weights, store_parameters
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
@@ -51,9 +52,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _penalty(self) -> Penalty:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
+    ) -> Self:
         """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, eval_set)
 
     def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
         labels, weights = self._labels_and_weights(targets, sample_weight, shape)
@@ -171,6 +174,8 @@ class SVC(KernelClassifier):
         break_ties: bool = False,
         random_state: int | np.random.RandomState | None = None,
         device: str = "auto",
+        warm_start: bool = False,
+        history: bool = False,
     ) -> None:
         store_parameters(self, locals())
 
@@ -205,6 +210,8 @@ class NuSVC(KernelClassifier):
         break_ties: bool = False,
         random_state: int | np.random.RandomState | None = None,
         device: str = "auto",
+        warm_start: bool = False,
+        history: bool = False,
     ) -> None:
         store_parameters(self, locals())
 

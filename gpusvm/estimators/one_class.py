@@ -37,6 +37,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         verbose: bool | int = False,
         max_iter: int = -1,
         device: str = "auto",
+        warm_start: bool = False,
     ) -> None:
         store_parameters(self, locals())
 

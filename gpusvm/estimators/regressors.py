@@ -17,6 +17,7 @@ from gpusvm.estimators.base import (
     KernelChoice,
     KernelMachine,
 )
+from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import read_weights, store_parameters
 from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import regression
@@ -29,12 +30,14 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         """What sets the tube's width: epsilon or nu."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
+    ) -> Self:
         """Fit on X (samples, features) and y (samples,), or y (samples, targets) for a model each.
 
         A sample's weight multiplies its C.
         """
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, eval_set)
 
     def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
         targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
@@ -77,6 +80,8 @@ class SVR(KernelRegressor):
         verbose: bool | int = False,
         max_iter: int = -1,
         device: str = "auto",
+        warm_start: bool = False,
+        history: bool = False,
     ) -> None:
         store_parameters(self, locals())
 
@@ -108,6 +113,8 @@ class NuSVR(KernelRegressor):
         verbose: bool | int = False,
         max_iter: int = -1,
         device: str = "auto",
+        warm_start: bool = False,
+        history: bool = False,
     ) -> None:
         store_parameters(self, locals())
 

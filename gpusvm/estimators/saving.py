@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Versioned(BaseEstimator):
@@ -16,4 +17,12 @@ class Versioned(BaseEstimator):
         version = state.pop("_format_version")
         if version > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, from a later gpusvm. Upgrade it.")
+        if version < 2:
+            _from_format_1(state, self._get_param_names())
         super().__setstate__(state)
+
+
+def _from_format_1(state: dict[str, Any], parameters: list[str]) -> None:
+    state.update({name: False for name in ("warm_start", "history") if name in parameters})
+    if "_fitted_kernel" in state:
+        state["_objectives"] = np.full(len(state["intercept_"]), np.nan)

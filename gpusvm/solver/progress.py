@@ -1,11 +1,15 @@
-"""The progress bar of ``verbose=True``."""
+"""The progress bars of ``verbose=True``."""
 
 import math
 import sys
 import threading
 import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
 
 _WIDTH = 24
 _SECONDS_BETWEEN_DRAWS = 0.2
@@ -34,7 +38,42 @@ class ProgressBar:
 
     def _draw(self, share: float, gap: float, support: int, end: str) -> None:
         self._drawn = time.monotonic()
-        bar = ("#" * round(share * _WIDTH)).ljust(_WIDTH, "-")
-        seconds = self._drawn - self._started
-        line = f"[{bar}] gap {gap:.2e}, {support:,} support vectors, {seconds:.1f} s"
-        print(f"\r{line}  ", end=end, file=sys.stdout, flush=True)
+        _draw(share, f"gap {gap:.2e}, {support:,} support vectors", self._started, end)
+
+
+class Counter:
+    """Counts the fits of a search."""
+
+    def __init__(self, total: int, verbose: int) -> None:
+        self._total, self._verbose, self._done = total, verbose, 0
+        self._started = self._drawn = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._show("")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._show("\n")
+
+    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            yield item
+            self._done += 1
+            if time.monotonic() - self._drawn >= _SECONDS_BETWEEN_DRAWS:
+                self._show("")
+
+    def _show(self, end: str) -> None:
+        self._drawn = time.monotonic()
+        if self._verbose:
+            _draw(
+                self._done / self._total,
+                f"{self._done:,} of {self._total:,} fits",
+                self._started,
+                end,
+            )
+
+
+def _draw(share: float, text: str, started: float, end: str) -> None:
+    bar = ("#" * round(share * _WIDTH)).ljust(_WIDTH, "-")
+    line = f"[{bar}] {text}, {time.monotonic() - started:.1f} s"
+    print(f"\r{line}  ", end=end, file=sys.stdout, flush=True)

@@ -4,7 +4,9 @@ A *job* is a generator: it yields each batch that it needs solved, is sent the s
 returns a Fit. pairs.py has the job of the classifiers, and unpaired.py those of the other models.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +42,18 @@ Job = Callable[[Setting], Run]
 
 def train(solver: Solver, job: Job, start: Fit | None = None) -> Fit:
     return train_together(solver, [job(Setting(solver, None, start))])[0]
+
+
+def drafts(
+    solver: Solver, job: Job, start: Fit | None, limits: Iterable[int], final: Fit
+) -> Iterator[Fit]:
+    """What the job gives under each step limit that stops it short of ``final``.
+
+    Each is solved afresh, since stopping to look would change the solver's path.
+    """
+    for limit in takewhile(lambda limit: limit < final.steps.max(), limits):
+        settings = replace(solver.settings, max_steps=limit, verbose=False)
+        yield train(replace(solver, settings=settings), job, start)
 
 
 def train_together(solver: Solver, runs: Sequence[Run]) -> list[Fit]:

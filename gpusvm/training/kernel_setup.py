@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from gpusvm.backends.choice import backend_to_fit
 from gpusvm.backends.memory import dense_if_cheap
-from gpusvm.backends.protocol import Backend
+from gpusvm.backends.protocol import Backend, KernelMatrix
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -29,24 +29,44 @@ class KernelParameters(NamedTuple):
     degree: int = 3
 
 
+class Solvers:
+    """Makes solvers on one data set. For more than one fit, they share kernel values."""
+
+    def __init__(
+        self, X: Matrix, device: str, cache_bytes: int | None, n_fits: int, is_table: bool = False
+    ) -> None:
+        X = dense_if_cheap(X, cache_bytes)
+        self._measures, self._X = data.Measures(X), data.Vocabulary(X).narrow(X)
+        self._cache_bytes, self._shared = cache_bytes, n_fits > 1
+        self._entries_per_row = 1 if is_table else self._X.size // X.shape[0]
+        columns = n_fits * (1 if is_table else X.shape[0])
+        self.backend = backend_to_fit(self._X, device, columns, is_table)
+        self._matrix: KernelMatrix | None = None
+
+    def kernel(
+        self, parameters: KernelParameters, rows: Array | None = None
+    ) -> tuple[Kernel, float]:
+        """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
+        return _kernel_for(self._measures, parameters, rows)
+
+    def solver(self, kernel: Kernel, value_bound: float, settings: Settings) -> Solver:
+        if self._matrix is None or not self._shared:
+            self._matrix = self.backend.kernel_matrix(self._X, kernel, self._cache_bytes)
+        matrix = self._matrix.with_kernel(kernel) if self._shared else self._matrix
+        return Solver(matrix, kernel, self._entries_per_row, settings, value_bound)
+
+
 def make_solver(
     X: Matrix, parameters: KernelParameters, settings: Settings, device: str, n_fits: int = 1
 ) -> tuple[Solver, Backend]:
     """``n_fits`` is how many models will be trained on these rows."""
-    X = dense_if_cheap(X, settings.cache_bytes)
-    kernel, value_bound = kernel_for(data.Measures(X), parameters)
-    X, is_table = data.Vocabulary(X).narrow(X), kernel.kind == PRECOMPUTED
-    backend = backend_to_fit(X, device, n_fits * (1 if is_table else X.shape[0]), is_table)
-    matrix = backend.kernel_matrix(X, kernel, settings.cache_bytes)
-    entries_per_row = 1 if is_table else X.size // X.shape[0]
-    matrix = matrix.with_kernel(kernel) if n_fits > 1 else matrix
-    return Solver(matrix, kernel, entries_per_row, settings, value_bound), backend
+    solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.name == "precomputed")
+    return solvers.solver(*solvers.kernel(parameters), settings), solvers.backend
 
 
-def kernel_for(
-    measures: data.Measures, parameters: KernelParameters, rows: Array | None = None
+def _kernel_for(
+    measures: data.Measures, parameters: KernelParameters, rows: Array | None
 ) -> tuple[Kernel, float]:
-    """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
     X, (name, gamma, coef0, degree) = measures.X, parameters
     kind = KINDS[name]
     if kind == PRECOMPUTED:

@@ -1,0 +1,95 @@
+"""The grid search."""
+
+import time
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, Self
+
+from joblib import effective_n_jobs
+from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
+from sklearn import model_selection
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection._validation import (
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
+)
+from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _check_method_params
+
+from gpusvm.estimators.inputs import on_host
+from gpusvm.estimators.search.scoring import Record, Scoring
+from gpusvm.estimators.search.units import Cell, Plan, shares
+from gpusvm.solver.progress import Counter
+
+
+class GridSearchCV(model_selection.GridSearchCV):
+    """``sklearn.model_selection.GridSearchCV``, with its parameters and results.
+
+    The fits of a gpusvm kernel model, alone or at the end of a Pipeline, share their kernel values
+    and start from each other. Any other estimator gets an ordinary search.
+    """
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """``params`` may hold ``groups`` for the splitter, and the estimator's fit parameters."""
+        self._validate_params()
+        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        estimators = [
+            clone(self.estimator).set_params(**clone(each, safe=False)) for each in candidates
+        ]
+        for_estimator = {name: value for name, value in params.items() if name != "groups"}
+        sharing = candidates and all(shares(each, for_estimator) for each in estimators)
+        if not sharing or getattr(self, "_skl_callbacks", None):
+            return super().fit(X, y, **params)
+
+        scorer, refit_metric = self._get_scorers()
+        rows, y = indexable(on_host(X), on_host(y))
+        routed = self._get_routed_params_for_fit(
+            _check_method_params(rows, {name: on_host(value) for name, value in params.items()})
+        )
+        splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        splits = list(splitter.split(rows, y, **routed.splitter.split))
+        if not splits:
+            raise ValueError("No fits were performed. Was the CV iterator empty?")
+        scoring = Scoring(scorer, routed.scorer.score, self.error_score, self.return_train_score)
+        plan = Plan(candidates, estimators, splits, routed.estimator.fit, scoring)
+        with Counter(len(candidates) * len(splits), self.verbose) as counter:
+            records = dict(counter.counting(self._evaluate(plan, rows, y)))
+        self._summarise(plan, [records[cell] for cell in sorted(records)], refit_metric)
+        if self.refit:
+            self._refit(estimators[self.best_index_], X, y, routed.estimator.fit)
+        return self
+
+    def _evaluate(self, plan: Plan, X: Any, y: Any) -> Iterator[tuple[Cell, Record]]:
+        """One matrix already uses all of this machine's cores, so only remote workers divide it."""
+        is_local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
+        workers = effective_n_jobs(self.n_jobs)
+        units = plan.units(1 if is_local else workers)
+        if min(workers, len(units)) == 1:
+            return chain.from_iterable(plan.run(X, y, unit) for unit in units)
+        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        return chain.from_iterable(parallel(delayed(plan.run_all)(X, y, unit) for unit in units))
+
+    def _summarise(self, plan: Plan, records: list[Record], refit_metric: Any) -> None:
+        _warn_or_raise_about_fit_failures(records, self.error_score)
+        if callable(self.scoring):
+            _insert_error_scores(records, self.error_score)
+        self.n_splits_ = len(plan.splits)
+        self.cv_results_ = results = self._format_results(plan.candidates, self.n_splits_, records)
+        self.scorer_ = getattr(plan.scoring.scorer, "_scorers", plan.scoring.scorer)
+        self.multimetric_ = isinstance(records[0]["test_scores"], dict)
+        if callable(self.scoring) and self.multimetric_:
+            self._check_refit_for_multimetric(records[0]["test_scores"])
+            refit_metric = self.refit
+        if self.refit or not self.multimetric_:
+            self.best_index_ = self._select_best_index(self.refit, refit_metric, results)
+            self.best_params_ = results["params"][self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{refit_metric}"][self.best_index_]
+
+    def _refit(self, best: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+        started = time.perf_counter()
+        self.best_estimator_ = clone(best).fit(X, y, **params)
+        self.refit_time_ = time.perf_counter() - started
+        if hasattr(self.best_estimator_, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_

@@ -1,0 +1,55 @@
+"""Scoring the fits of a search, with scikit-learn's records and its handling of failures."""
+
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
+from sklearn.model_selection._validation import _score
+
+from gpusvm.core.arrays import Array
+from gpusvm.estimators.search.shared_fits import Outcome, take
+
+Record = dict[str, Any]
+
+
+def reads_only_responses(scorer: Any) -> bool:
+    """Whether it only hands X to the model. A user's function may look at anything."""
+    if isinstance(scorer, _MultimetricScorer):
+        return all(map(reads_only_responses, scorer._scorers.values()))
+    return type(scorer) in (_Scorer, _PassthroughScorer)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    scorer: Any
+    params: dict[str, Any]  # for all rows
+    error_score: float | str
+    on_train: bool
+
+    def wanted(self, train: Array, test: Array) -> tuple[Array, ...]:
+        return (test, train) if self.on_train else (test,)
+
+    def record(self, outcome: Outcome, y: Any, wanted: tuple[Array, ...]) -> Record:
+        """``wanted`` counts in the rows of ``y`` and of the parameters."""
+        record: Record = {"fit_time": outcome.seconds, "score_time": 0.0, "fit_error": None}
+        names = ("test_scores", "train_scores")[: len(wanted)]
+        if outcome.error:
+            if self.error_score == "raise":
+                raise outcome.error
+            record["fit_error"] = "".join(traceback.format_exception(outcome.error))
+            return record | {name: self._failed() for name in names}
+        for name, rows, given in zip(names, wanted, outcome.inputs, strict=True):
+            started = time.perf_counter()
+            params = {key: take(value, rows) for key, value in self.params.items()}
+            record[name] = _score(
+                outcome.model, given, take(y, rows), self.scorer, params, self.error_score
+            )
+            record["score_time"] = record["score_time"] or time.perf_counter() - started
+        return record
+
+    def _failed(self) -> Any:
+        if isinstance(self.scorer, _MultimetricScorer):
+            return dict.fromkeys(self.scorer._scorers, self.error_score)
+        return self.error_score
