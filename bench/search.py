@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
     folder = Folder(options.folder)
-    cases = {
+    cases: dict[str, Callable[[bool], str]] = {
         "4k-x-200": partial(_search, partial(generated, 4000, 200), 4000),
         "20k-x-200": partial(_search, partial(generated, 20_000, 200), 20_000),
         "6k-x-1000": partial(_search, partial(generated, 6000, 1000, 3, 2), 6000),

@@ -149,15 +149,7 @@ class KernelMachine(Versioned):
 
     def _last_fit(self) -> Fit:
         dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
-        return Fit(
-            self.support_,
-            self.n_support_,
-            dual_coef,
-            self.intercept_,
-            unknown,
-            unknown,
-            self._objectives,
-        )
+        return Fit(self.support_, self.n_support_, dual_coef, self.intercept_, *[unknown] * 3)
 
     def _sign(self) -> float:
         """What turns a Fit's values into the model's."""
@@ -172,11 +164,7 @@ class KernelMachine(Versioned):
         self._take(fit, kernel, shape)
 
     def _take(self, fit: Fit, kernel: Kernel, shape: tuple[int, int]) -> None:
-        self.support_, self.n_support_, self._objectives = (
-            fit.support,
-            fit.n_support,
-            fit.objectives,
-        )
+        self.support_, self.n_support_ = fit.support, fit.n_support
         self.dual_coef_, self.intercept_ = (
             self._sign() * fit.dual_coef,
             self._sign() * fit.intercepts,

@@ -18,11 +18,5 @@ class Versioned(BaseEstimator):
         if version > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, from a later gpusvm. Upgrade it.")
         if version < 2:
-            _from_format_1(state, self._get_param_names())
+            state |= dict.fromkeys({"warm_start", "history"} & set(self._get_param_names()), False)
         super().__setstate__(state)
-
-
-def _from_format_1(state: dict[str, Any], parameters: list[str]) -> None:
-    state.update({name: False for name in ("warm_start", "history") if name in parameters})
-    if "_fitted_kernel" in state:
-        state["_objectives"] = np.full(len(state["intercept_"]), np.nan)

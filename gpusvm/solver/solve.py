@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -32,6 +33,14 @@ _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 Scale = Callable[[State, Array], Array]
 
 
+class Check(Enum):
+    """Which problems have their gap recomputed in float64."""
+
+    EACH = "all"
+    WORST = "those most prone to error, and the rest only if these come near to needing it"
+    NONE = "none, since float32's error is already known to be far below tol"
+
+
 @dataclass(frozen=True)
 class Settings:
     tol: float
@@ -39,7 +48,7 @@ class Settings:
     shrinking: bool = True
     verbose: bool = False
     cache_bytes: int | None = None
-    checked: bool = True  # False where float32's error is already known to be far below tol
+    check: Check = Check.EACH
 
 
 @dataclass(frozen=True)
@@ -157,5 +166,7 @@ class _Passes:
                 matrix.in_waves(state, problems, precision, drive)
             elif precision is np.float64 and first_pass:  # f came in one product, as in the check
                 unsure &= ~chosen
-        if self._settings.checked and unsure.any():
+        if self._settings.check is Check.WORST and unsure.any():
+            unsure = self._check.correct_worst(unsure, goals * (1 - _AIM))
+        if self._settings.check is not Check.NONE and unsure.any():
             self._check.correct(np.flatnonzero(unsure))

@@ -8,7 +8,7 @@ from gpusvm.backends.protocol import Product
 from gpusvm.core.arrays import Array, joined_ranges, offsets_of
 from gpusvm.core.problem import State
 from gpusvm.solver.precision import ERROR_SAFETY
-from gpusvm.solver.solve import Solver
+from gpusvm.solver.solve import Check, Solver
 from gpusvm.training.penalty import Penalty, Variables
 
 FOLDS = 5
@@ -85,8 +85,9 @@ def _solve_folds(
     batch, known = penalty.batch(variables), (whole.beta[source], whole.f[source])
     start = batch.with_sums(known[0] * (variables.weights > 0), batch.sums(batch.start))
     tol = max(solver.settings.tol, _FOLD_TOL)
-    checked = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol
-    rough = replace(solver, settings=replace(solver.settings, tol=tol, checked=checked))
+    doubtful = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol
+    check = Check.EACH if doubtful else Check.NONE
+    rough = replace(solver, settings=replace(solver.settings, tol=tol, check=check))
     state, gaps = rough.solve(replace(batch, start=start), penalty.scale, known)
     return state, penalty.margins(state, gaps)[0]
 

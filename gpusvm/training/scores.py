@@ -18,17 +18,19 @@ def decision_values(solver: Solver, fit: Fit, support: Array, rows: Array) -> Ar
     order = np.argsort(outputs, kind="stable")
     edges = np.searchsorted(outputs[order], np.arange(1, len(fit.intercepts)))
     terms = [(support[vectors[own]], weights[own]) for own in np.split(order, edges)]
+    precision = np.float32 if _float32_will_do(solver, terms, rows) else np.float64
+    products = [Product(rows, *each) for each in terms]
+    return np.column_stack(solver.matrix.multiply(products, precision)) + fit.intercepts
 
-    def values(some: Array, precision: type) -> Array:
-        products = [Product(some, *each) for each in terms]
-        return np.column_stack(solver.matrix.multiply(products, precision)) + fit.intercepts
 
-    if len(rows) >= _WORTH_FLOAT32:
-        norms = solver.matrix.norms()
-        if float32_suits(solver.kernel, float(norms.max())):
-            fast = values(rows, np.float32)
-            probes = np.append(spread(len(rows), _PROBES), np.argsort(norms[rows])[-_PROBES:])
-            error = np.abs(fast[probes] - values(rows[probes], np.float64)).max()
-            if ERROR_SAFETY * error <= solver.settings.tol:
-                return fast
-    return values(rows, np.float64)
+def _float32_will_do(solver: Solver, terms: list[tuple[Array, Array]], rows: Array) -> bool:
+    """Judged on the output with the largest weights, at some rows that include the longest."""
+    if len(rows) < _WORTH_FLOAT32:
+        return False
+    norms = solver.matrix.norms()
+    if not float32_suits(solver.kernel, float(norms.max())):
+        return False
+    probes = rows[np.append(spread(len(rows), _PROBES), np.argsort(norms[rows])[-_PROBES:])]
+    product = Product(probes, *max(terms, key=lambda each: each[1] @ each[1]))
+    fast, exact = (solver.matrix.multiply([product], each)[0] for each in (np.float32, np.float64))
+    return bool(ERROR_SAFETY * np.abs(fast - exact).max() <= solver.settings.tol)

@@ -49,7 +49,7 @@ def _fit_each(
         batch = Batch.joined([problem(k) for k in some])
         rows, lines = batch.rows, np.repeat(some, batch.sizes)
         if start is not None and len(start.intercepts) == len(start.dual_coef) == count:
-            batch = started_from(start, batch, some, rows, lines)
+            batch = started_from(start, batch, rows, lines)
         batch = replace(batch, rows=setting.in_matrix(rows))
         state, gaps = yield Request(batch, lambda _, gaps: np.full(len(gaps), share_of_tol))
         np.add.at(by_row.ravel(), lines * by_row.shape[1] + rows, state.beta)

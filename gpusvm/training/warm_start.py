@@ -9,8 +9,8 @@ from gpusvm.core.problem import Batch
 from gpusvm.training.fit import Fit
 
 
-def started_from(fit: Fit, batch: Batch, problems: Array, rows: Array, lines: Array) -> Batch:
-    """The batch, starting near the fit's solution of ``problems``.
+def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:
+    """The batch, starting near the fit's solution.
 
     A variable's coefficient is in line ``lines`` of the fit's table, at its training row.
     """
@@ -21,22 +21,8 @@ def started_from(fit: Fit, batch: Batch, problems: Array, rows: Array, lines: Ar
     beta[known] = fit.dual_coef[lines[known], column_of[rows[known]]]
     bounds = batch.lower + batch.upper  # one of the two is zero
     beta[np.sign(beta) != np.sign(bounds)] = 0.0
-    beta *= np.repeat(_growth(batch, beta, bounds, fit.objectives[problems]), batch.sizes)
+    if batch.start.any():  # the ν models fix the total
+        wanted, held = (np.add.reduceat(np.abs(each), batch.offsets[:-1]) for each in (batch.start, beta))
+        beta *= np.repeat(wanted / np.where(held > 0, held, 1), batch.sizes)
     beta = np.where(np.abs(beta) > np.abs(bounds) * (1 - 1e-9), bounds, beta)
     return replace(batch, start=batch.with_sums(beta, batch.sums(batch.start)))
-
-
-def _growth(batch: Batch, beta: Array, bounds: Array, objectives: Array) -> Array:
-    """The factor that suits each problem's β to its new sums, or else to its new bounds."""
-    starts = batch.offsets[:-1]
-    with np.errstate(all="ignore"):
-        if batch.start.any():
-            growth = np.add.reduceat(np.abs(batch.start), starts)
-            growth /= np.add.reduceat(np.abs(beta), starts)
-        else:
-            # The objective along the ray through β is a parabola, known from its old value.
-            gain = np.add.reduceat(batch.target * beta, starts)
-            lowest = gain / (2 * (objectives + gain))
-            room = 1 / np.maximum.reduceat(np.where(beta != 0, beta / bounds, 0.0), starts)
-            growth = np.minimum(room, np.maximum(lowest, 1.0))
-    return np.where(np.isfinite(growth), growth, 1.0)

@@ -28,6 +28,7 @@ from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.problem import Batch, State
 
 _LARGEST_WHOLE = 2048
+_LARGEST_LAZY = 4096
 _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
 _BYTES_PER_ROW = 200
@@ -65,7 +66,7 @@ class CpuMatrix:
     ) -> None:
         self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
         self._rows, self._is_shared = shared or PreparedRows(X, kernel), shared is not None
-        self._latest_shared = shared
+        self._latest_shared, self._block_share = shared, 1 - _TABLE_SHARE if shared else 1
         self._scratch: Scratch | None = None  # of the problems that get all threads
 
     def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
@@ -118,32 +119,25 @@ class CpuMatrix:
     def solve_whole(
         self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
     ) -> bool:
-        batch, sizes, values = (
-            state.batch,
-            state.batch.sizes[problems],
-            self._values_to_solve(precision),
-        )
-        largest, budget = int(sizes.max()), self._cache_bytes
-        values = (
-            values.direct
-            if isinstance(values, SharedValues) and values.direct.cost < 400
-            else values
-        )
-        if not isinstance(values, KernelValues) or largest > _LARGEST_WHOLE:
+        batch, sizes = state.batch, state.batch.sizes[problems]
+        values, largest = self._values_to_solve(precision), int(sizes.max())
+        budget = self._cache_bytes
+        if budget is not None and 8 * largest**2 * thread_count() > budget * self._block_share:
             return False
-        # Rounds are better where they would skip most of the block, or share it among threads.
-        one_block = largest**2 * values.cost
-        if one_block > _WHOLE_WORK or (
-            precision is np.float32 and len(problems) < 2 * thread_count()
-        ):
+        if isinstance(values, SharedValues):
+            rows = np.concatenate([batch.rows[batch.span(each)] for each in problems.tolist()])
+            if largest > _LARGEST_LAZY or not values.table.admit(rows):
+                return False
+            kernel, points = values.direct
+        elif isinstance(values, KernelValues) and _beats_rounds(values, sizes):
+            kernel, points = values
+        else:
             return False
-        if budget is not None and 8 * largest**2 * thread_count() > budget:
-            return False
-        kernel, points = values
         fixed = variables_of(state, slice(None)), batch.offsets
 
         def run(start: int, stop: int) -> None:
-            own = new_tile(points), kernel, points, small_memory(largest, values.dtype)
+            source = values.source(largest) if isinstance(values, SharedValues) else None
+            own = new_tile(points), kernel, points, small_memory(largest, values.dtype), source
             calls = [
                 problems[a : min(a + _PROBLEMS_PER_CALL, stop)]
                 for a in range(start, stop, _PROBLEMS_PER_CALL)
@@ -168,7 +162,7 @@ class CpuMatrix:
         values, threads, sizes = self._values_to_solve(precision), thread_count(), state.batch.sizes
         budget = host_budget(self._cache_bytes)
         if isinstance(values, SharedValues):
-            budget, families = int(budget * (1 - _TABLE_SHARE)), problems[:, None].tolist()
+            budget, families = int(budget * self._block_share), problems[:, None].tolist()
         else:
             families = _families(state.batch, problems)
         families.sort(key=lambda family: -sizes[family[0]])
@@ -196,6 +190,13 @@ class CpuMatrix:
         if rest:
             self._scratch = None
             share_each(solve_on_one_thread, len(rest), threads)
+
+
+def _beats_rounds(values: KernelValues, sizes: Array) -> bool:
+    """Rounds are better where they would skip most of the block, or share it among threads."""
+    largest = int(sizes.max())
+    enough = values.dtype == np.float64 or len(sizes) >= 2 * thread_count()
+    return enough and largest <= _LARGEST_WHOLE and largest**2 * values.cost <= _WHOLE_WORK
 
 
 def _in_any_order(values: Values) -> bool:

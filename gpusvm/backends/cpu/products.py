@@ -9,6 +9,7 @@ from gpusvm.backends.cpu.simd import (
     fma,
     lane_count,
     load,
+    prefetch,
     splat,
     store,
     transpose_square,
@@ -18,7 +19,9 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Runs
 from gpusvm.core.kernel import Kernel
 
-_TERMS = 8  # summed in the working precision before they join a float64 total
+TERMS = 8  # summed in the working precision before they join a float64 total
+_AHEAD = 3  # panels; the processor's own prefetching stalls behind the kernel function
+_CACHE_LINE = 64
 
 
 @compiled
@@ -97,9 +100,9 @@ def add_products(
         for first in range(0, len(columns), STRIP):
             some = columns[first : first + STRIP]
             fill_strip(tile, kernel, points, some)
-            for part in range(0, len(some), _TERMS):
+            for part in range(0, len(some), TERMS):
                 sums = splat(tile.strip, 0.0)
-                for c in range(part, min(part + _TERMS, len(some))):
+                for c in range(part, min(part + TERMS, len(some))):
                     sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
                 add_to_float64(out, r, sums)
 
@@ -109,17 +112,17 @@ def add_stored_products(
     stored: Array, at: Array, weights: Array, start: int, stop: int, out: Array
 ) -> None:
     """out[r] += Σ stored[at[c] + r] · weights[c], for r from start to stop in whole vectors."""
-    for first in range(0, len(at), _TERMS):
+    for first in range(0, len(at), TERMS):
         for r in range(start, stop, lane_count(stored)):
             sums = splat(stored, 0.0)
-            for c in range(first, min(first + _TERMS, len(at))):
+            for c in range(first, min(first + TERMS, len(at))):
                 sums = fma(load(stored, at[c] + r), weights[c], sums)
             add_to_float64(out, r, sums)
 
 
 @compiled
 def add_values_of_products(
-    tile: Tile,
+    strip: Array,
     kernel: Kernel,
     stored: Array,
     at: Array,
@@ -131,30 +134,19 @@ def add_values_of_products(
 ) -> None:
     """As add_products, from the inner products at stored[at[c] + r], for r in the given panels."""
     lanes = lane_count(stored)
-    for first in range(0, len(at), _TERMS):
-        some = columns[first : first + _TERMS]
-        for r in panels:
+    for first in range(0, len(at), TERMS):
+        some = columns[first : first + TERMS]
+        for k, r in enumerate(panels):
+            ahead = panels[min(k + _AHEAD, len(panels) - 1)]
             for c in range(len(some)):
-                store(tile.strip, c * lanes, load(stored, at[first + c] + r))
-            apply_kernel(kernel, tile.strip, load(norms, r), norms, some)
+                store(strip, c * lanes, load(stored, at[first + c] + r))
+                for part in range(0, lanes, _CACHE_LINE // stored.itemsize):
+                    prefetch(stored, at[first + c] + ahead + part)
+            apply_kernel(kernel, strip, load(norms, r), norms, some)
             sums = splat(stored, 0.0)
             for c in range(len(some)):
-                sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
+                sums = fma(load(strip, c * lanes), weights[first + c], sums)
             add_to_float64(out, r, sums)
-
-
-@compiled
-def to_kernel_values(tile: Tile, kernel: Kernel, norms: Array, lines: Array, block: Array) -> None:
-    """Turn these lines of a square block of inner products into kernel values."""
-    lanes, side = lane_count(block), len(norms)
-    for first in range(0, len(lines), _TERMS):
-        some = lines[first : first + _TERMS]
-        for r in range(0, side, lanes):
-            for c in range(len(some)):
-                store(tile.strip, c * lanes, load(block, some[c] * side + r))
-            apply_kernel(kernel, tile.strip, load(norms, r), norms, some)
-            for c in range(len(some)):
-                store(block, some[c] * side + r, load(tile.strip, c * lanes))
 
 
 @compiled
@@ -176,9 +168,9 @@ def add_expansion(
             fill_strip(tile, kernel, points, columns[block * STRIP : (block + 1) * STRIP])
             for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
                 stop = runs.term_starts[run + 1]
-                for part in range(runs.term_starts[run], stop, _TERMS):
+                for part in range(runs.term_starts[run], stop, TERMS):
                     sums = splat(tile.strip, 0.0)
-                    for term in range(part, min(part + _TERMS, stop)):
+                    for term in range(part, min(part + TERMS, stop)):
                         value = load(tile.strip, runs.slots[term] * lanes)
                         sums = fma(value, runs.weights[term], sums)
                     add_to_float64(out[panel], runs.outputs[run] * lanes, sums)

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from gpusvm.backends.cpu.cache import RowCache
+from gpusvm.backends.cpu.lazy_block import Source, fetch_lines, open_block
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.shared import SharedValues
 from gpusvm.backends.cpu.simd import as_much_as_possible
-from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.core.arrays import Array, round_up
+from gpusvm.backends.cpu.values import KernelValues, multiply_stored
+from gpusvm.core.arrays import Array, padded_to, round_up
 
 Values = KernelValues | SharedValues | TableValues
 _GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
@@ -35,6 +36,7 @@ class Scratch:
         self.block, self._spare = np.split(memory, [self._side**2])
         self._block_rows: Array = np.empty(0)
         self._cache: RowCache | None = None
+        self.source: Source | None = None  # of the block's lines, if they are made as needed
 
     def block_sizes(self, size: int) -> tuple[int, int]:
         """The working set's size, and the size up to which an active set is solved whole."""
@@ -52,9 +54,21 @@ class Scratch:
         wanted = rows[places]
         if not np.array_equal(wanted, self._block_rows):
             self._block_rows = np.empty(0)
-            if cache is None or not cache.fill_block(places, self.block):
-                self.values.store_square(wanted, self.block)
+            values, self.source = self.values, None
+            if isinstance(values, SharedValues) and values.table.admit(wanted):
+                self.source = values.source(len(wanted))
+                open_block(self.source, padded_to(wanted, values.lanes))
+            elif cache is None or not cache.fill_block(places, self.block):
+                values.store_square(wanted, self.block)
             self._block_rows = wanted
+
+    def multiply_block(self, lines: Array, weights: Array) -> Array:
+        """Σ weights[c] · (line ``lines[c]`` of the block)."""
+        size = len(self._block_rows)
+        side = round_up(size, self.values.lanes)
+        if self.source is not None:
+            fetch_lines(self.source, self.block, side, lines)
+        return multiply_stored(self.block, side, lines, weights)[:size]
 
     def cache_for(self, rows: Array) -> RowCache | None:
         if not len(self._spare) or not isinstance(self.values, KernelValues):

@@ -6,60 +6,62 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.cache import Lines
+from gpusvm.backends.cpu.lazy_block import Source
 from gpusvm.backends.cpu.points import KERNEL_FUNCTION_COST, Points
-from gpusvm.backends.cpu.products import add_values_of_products, to_kernel_values
-from gpusvm.backends.cpu.simd import as_much_as_possible
+from gpusvm.backends.cpu.products import TERMS, add_values_of_products
+from gpusvm.backends.cpu.simd import aligned_empty, as_much_as_possible
 from gpusvm.backends.cpu.threads import share
-from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import READ_COST, KernelValues
-from gpusvm.core.arrays import Array, padded_to, round_up
+from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
-_SHARE_OF_LINE = 16  # a product that needs this part of a line, or more, has the line stored
+_SHARE_OF_LINE = 16  # a product that needs this part of a line, or more, goes through the table
 
 
 class ProductTable:
     """A line of inner products with all rows, for each row that has been needed. None is evicted.
 
-    Threads may share it, since a product has the same bits whether it is read or computed.
+    Threads may share it, since a product has the same bits whoever computes it.
     """
 
     def __init__(self, points: Points, budget: int) -> None:
         products, n_rows = KernelValues(Kernel(LINEAR), points), len(points.norms)
-        stride = round_up(n_rows, products.lanes)
-        size = min(n_rows * stride, budget // products.dtype.itemsize)
-        storage = as_much_as_possible(0, size, products.dtype)
-        self.lines = Lines(products, np.arange(n_rows, dtype=np.int32), storage)
-        self.holds_all = self.lines.capacity == n_rows
-        self.norms = np.resize(points.norms, stride)
-        self._spent = np.zeros(n_rows, np.int64)  # on each row's products, outside the table
+        self.stride = round_up(n_rows, products.lanes)
+        size = min(self.stride**2, budget // products.dtype.itemsize)
+        self.stored = as_much_as_possible(0, size, products.dtype)
+        self._lines = Lines(products, np.arange(n_rows, dtype=np.int32), self.stored)
+        self.holds_all = self._lines.capacity >= self.stride
+        self.line_starts = np.full(n_rows, -1)
+        self.norms = np.zeros(self.stride + 1, products.dtype)
+        self.norms[:n_rows] = points.norms
         self._claimed, self._n_claimed = np.zeros(n_rows, np.bool_), 0
         self._changed = threading.Condition()
 
-    def admit(self, rows: Array) -> None:
-        """Store the lines of these distinct rows as far as there is room, or wait for them."""
-        lines = self.lines
+    def admit(self, rows: Array) -> bool:
+        """Store the rows' lines as far as there is room. Returns whether all are there."""
+        missing, lines = np.unique(rows[self.line_starts[rows] < 0]), self._lines
+        if not len(missing):
+            return True
         with self._changed:
-            new = rows[~self._claimed[rows]][: lines.capacity - self._n_claimed]
+            # By symmetry, all lines at once cost as much as half of them.
+            at_once = self.holds_all and not self._n_claimed and 2 * len(missing) > len(lines.rows)
+            new = lines.rows if at_once else missing[~self._claimed[missing]]
+            new = new[: lines.capacity - self._n_claimed]
             slots = self._n_claimed + np.arange(len(new))
             self._claimed[new], self._n_claimed = True, self._n_claimed + len(new)
         try:
-            lines.store(new, slots)
+            if at_once:
+                lines.values.store_square(new, self.stored)
+            else:
+                lines.store(new, slots)
+            self.line_starts[new] = slots * self.stride
         finally:
             with self._changed:
-                self._claimed[new] = lines.slot_of[new] >= 0
+                self._claimed[new] = self.line_starts[new] >= 0
                 self._changed.notify_all()
-        with self._changed:
-            self._changed.wait_for(
-                lambda: not (self._claimed[rows] & (lines.slot_of[rows] < 0)).any()
-            )
-
-    def fill_block(self, rows: Array, out: Array) -> bool:
-        """As Lines.fill_block. A row gets its line once blocks have cost half as much."""
-        missing = np.unique(rows[self.lines.slot_of[rows] < 0])
-        self._spent[missing] += len(missing)
-        self.admit(missing[2 * self._spent[missing] >= len(self._spent)])
-        return self.lines.fill_block(rows, out)
+        with self._changed:  # for those that other threads have claimed
+            self._changed.wait_for(lambda: not self._claimed[missing[self.line_starts[missing] < 0]].any())
+        return bool(self.line_starts[missing].min() >= 0)
 
 
 class SharedValues(NamedTuple):
@@ -81,44 +83,38 @@ class SharedValues(NamedTuple):
     def cost(self) -> float:
         return read_cost(self.dtype)
 
+    def source(self, size: int) -> Source:
+        """For blocks of up to this size."""
+        table, side = self.table, round_up(size, self.lanes)
+        norms, diagonal = np.split(aligned_empty(2 * side, self.dtype), 2)
+        rows, filled = np.empty(side + 1, np.int32), np.empty(side, np.bool_)
+        by_row = table.stored, table.line_starts, table.norms
+        return Source(self.direct.kernel, *by_row, rows, norms, diagonal, filled)
+
     def store_square(self, rows: Array, out: Array) -> None:
-        if not self.table.fill_block(rows, out):
-            self.direct.store_square(rows, out)
-            return
-        kernel, points = self.direct
-        norms = points.norms[padded_to(rows, self.lanes)]
-        places, side = np.arange(len(norms), dtype=np.int32), len(norms)
-        share(
-            lambda a, b: to_kernel_values(new_tile(points), kernel, norms, places[a:b], out),
-            side,
-            side * side * KERNEL_FUNCTION_COST,
-        )
+        self.direct.store_square(rows, out)
 
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         direct, table, lanes = self.direct, self.table, self.lanes
-        kernel, points = direct
-        panels = np.flatnonzero(np.bincount(rows // lanes)) * lanes
-        read_work = len(panels) * lanes * len(columns) * self.cost
-        wanted = len(rows) * _SHARE_OF_LINE >= len(points.norms)
-        if read_work >= direct.work(len(rows), len(columns)) or not wanted:
+        if len(rows) * _SHARE_OF_LINE < len(table.line_starts):
             return direct.multiply(rows, columns, weights)
-        slots = table.lines.slot_of[columns]
-        if (slots < 0).any():
-            table.admit(np.unique(columns[slots < 0]))
-            slots = table.lines.slot_of[columns]
-        hit, out = slots >= 0, np.zeros(table.lines.stride)
-        stored = table.lines.storage, slots[hit] * table.lines.stride, table.norms, columns[hit]
-        factors = weights[hit].astype(self.dtype)
-        share(
-            lambda a, b: add_values_of_products(
-                new_tile(points), kernel, *stored, factors, panels[a:b], out
-            ),
-            len(panels),
-            read_work,
-        )
-        if hit.all():
-            return out[rows]
-        return out[rows] + direct.multiply(rows, columns[~hit], weights[~hit])
+        panels = np.flatnonzero(np.bincount(rows // lanes)) * lanes
+        work = len(panels) * lanes * len(columns) * self.cost
+        if work >= direct.work(len(rows), len(columns)):
+            return direct.multiply(rows, columns, weights)
+        if not table.admit(columns):
+            hit = table.line_starts[columns] >= 0
+            rest = direct.multiply(rows, columns[~hit], weights[~hit])
+            return rest + self.multiply(rows, columns[hit], weights[hit])
+        stored = table.stored, table.line_starts[columns], table.norms
+        weights, out = weights.astype(self.dtype), np.zeros(table.stride)
+
+        def run(a: int, b: int) -> None:
+            strip = aligned_empty(TERMS * lanes, self.dtype)
+            add_values_of_products(strip, direct.kernel, *stored, columns, weights, panels[a:b], out)
+
+        share(run, len(panels), work)
+        return out[rows]
 
 
 def read_cost(dtype: np.dtype) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.jit import called, compiled
+from gpusvm.backends.cpu.lazy_block import Source, fetch_line, open_block
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.products import store_square
 from gpusvm.backends.cpu.selection import Variables
@@ -38,6 +39,7 @@ def solve_each(
     kernel: Kernel,
     points: Points,
     memory: SmallMemory,
+    source: Source | None,
     variables: Variables,
     offsets: Array,
     problems: Array,
@@ -56,31 +58,35 @@ def solve_each(
             same_rows &= memory.rows[k] == row
             memory.rows[k] = row
         if not same_rows:
-            store_square(tile, kernel, points, memory.rows[:stride], 0, stride, memory.block)
+            if source is None:
+                store_square(tile, kernel, points, memory.rows[:stride], 0, stride, memory.block)
+            else:
+                open_block(source, memory.rows[:stride])
         last_size = size
 
         beta, unapplied = variables.beta[first:], variables.unapplied[first : first + size]
-        _apply(memory, unapplied, variables.f[first:])
+        _apply(memory, source, unapplied, variables.f[first:])
         for k in range(size):
             members[k], unapplied[k] = first + k, -beta[k]
         allowed = step_limits[problem] - steps[problem]
         steps[problem] += solve_block(
-            memory.block, memory.lines, variables, members, goals[problem], 0.0, allowed
+            memory.block, memory.lines, variables, members, goals[problem], 0.0, allowed, source
         )
         # From the net change, so that the rounding of many steps does not reach f.
         for k in range(size):
             unapplied[k] += beta[k]
-        _apply(memory, unapplied, variables.f[first:])
+        _apply(memory, source, unapplied, variables.f[first:])
 
 
 @called
-def _apply(memory: SmallMemory, delta: Array, f: Array) -> None:
+def _apply(memory: SmallMemory, source: Source | None, delta: Array, f: Array) -> None:
     """f += block · delta, leaving delta zero."""
     block, change, stride = memory.block, memory.change, padded(len(delta), memory.block)
     for k in range(stride):
         change[k] = 0.0
     for c in range(len(delta)):
         if delta[c] != 0:
+            fetch_line(source, block, stride, c)
             for k in range(0, stride, lane_count(block)):
                 add_to_float64(change, k, load(block, c * stride + k) * delta[c])
     for k in range(len(delta)):

@@ -8,6 +8,7 @@ LIBSVM. With two groups, steps alternate between them.
 import numpy as np
 
 from gpusvm.backends.cpu.jit import compiled, inlined
+from gpusvm.backends.cpu.lazy_block import Source, fetch_line
 from gpusvm.backends.cpu.selection import Variables, extremes
 from gpusvm.backends.cpu.simd import (
     Vector,
@@ -40,6 +41,13 @@ def _set_barriers(lines: Array, stride: int, variables: Variables, v: int, k: in
     beta, at = variables.beta[v], variables.group[v] * stride + k
     lines[_RISE_BARRIER * stride + at] = 0.0 if beta < variables.upper[v] else -np.inf
     lines[_FALL_BARRIER * stride + at] = 0.0 if beta > variables.lower[v] else -np.inf
+
+
+@inlined
+def _diagonal(source: Source | None, block: Array, stride: int, k: int) -> float:
+    if source is None:
+        return block[k * stride + k]
+    return source.diagonal[k]
 
 
 @inlined
@@ -94,6 +102,7 @@ def solve_block(
     goal: float,
     reduction: float,
     max_steps: int,
+    source: Source | None,
 ) -> int:
     """Improve the members' β until their gap is ``reduction`` of what it was, or under ``goal``.
 
@@ -113,20 +122,23 @@ def solve_block(
         for k in range(size):
             if variables.group[members[k]] == group:
                 lines[_GRADIENT * stride + k] = variables.f[members[k]] - middle
-                lines[_DIAGONAL * stride + k] = block[k * stride + k]
+                lines[_DIAGONAL * stride + k] = _diagonal(source, block, stride, k)
                 _set_barriers(lines, stride, variables, members[k], k)
 
     steps = settled_groups = group = i = j = 0
     step = 0.0
+    fetch_line(source, block, stride, 0)  # the first step is of zero, but reads this line
     while steps < max_steps and settled_groups < variables.n_groups:
         i, least = _move_and_find_first(block, lines, stride, i, j, step, group)
         i = min(i, size - 1)  # with no candidate, the padding wins
+        fetch_line(source, block, stride, i)
         j, gap = _find_partner(block, lines, stride, i, least, group)
         group = variables.n_groups - 1 - group
         if not gap > stop:
             j, step = i, 0.0
             settled_groups += 1
             continue
+        fetch_line(source, block, stride, j)
         up, down, beta = members[i], members[j], variables.beta
         diagonals = lines[_DIAGONAL * stride + i] + lines[_DIAGONAL * stride + j]
         curvature = max(diagonals - 2.0 * block[i * stride + j], LEAST_CURVATURE)

@@ -88,6 +88,7 @@ class CpuWorkspace:
             task.goal,
             reduction,
             allowed,
+            self._scratch.source,
         )
         self._delta = beta[members] - before
 
@@ -95,9 +96,8 @@ class CpuWorkspace:
         if len(self.members) < len(self._active):
             self._apply(self._active, self.members, self._delta)
             return
-        moved, stride = np.flatnonzero(self._delta), round_up(len(self.members), self._values.lanes)
-        change = multiply_stored(self._scratch.block, stride, moved, self._delta[moved])
-        self._variables.f[self.members] += change[: len(self.members)]
+        moved = np.flatnonzero(self._delta)
+        self._variables.f[self.members] += self._scratch.multiply_block(moved, self._delta[moved])
 
     def report(self) -> list[Report]:
         counts = np.zeros(BANDS + 1, np.int64)

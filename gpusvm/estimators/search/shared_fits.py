@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.inputs import fitting, read_rows, read_targets
 from gpusvm.estimators.one_class import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
-from gpusvm.solver.solve import Solver
+from gpusvm.solver.solve import Check, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Setting, train_together
 from gpusvm.training.kernel_setup import Solvers
@@ -115,7 +115,8 @@ class SharedFits:
         """Trials with one kernel. A *chain* of them differs only in C, or in ν."""
         first = trials[members[0]].model
         solvers = self._solvers_for(first)
-        solver = solvers.solver(kernel, value_bound, first._settings())
+        check = Check.EACH if self._whole else Check.WORST  # else nobody sees the gap
+        solver = solvers.solver(kernel, value_bound, replace(first._settings(), check=check))
         chains: dict[Any, list[_Step]] = defaultdict(list)
         for k in members:
             try:

@@ -1,0 +1,64 @@
+"""A block whose lines are made from a table of inner products when SMO first needs them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import called, compiled, inlined
+from gpusvm.backends.cpu.kernel_function import apply_kernel
+from gpusvm.backends.cpu.simd import lane_count, load
+from gpusvm.core.arrays import Array
+from gpusvm.core.kernel import Kernel
+
+
+class Source(NamedTuple):
+    kernel: Kernel
+    # Of the table, by data row:
+    stored: Array
+    line_starts: Array
+    row_norms: Array
+    # Of the block, by member and padded to whole vectors:
+    rows: Array
+    norms: Array
+    diagonal: Array
+    filled: Array
+
+
+@compiled
+def open_block(source: Source, rows: Array) -> None:
+    """Start on K[rows, rows], whose side is whole vectors. The table has all their lines."""
+    for k in range(len(rows)):
+        row = source.rows[k] = rows[k]
+        source.norms[k], source.filled[k] = source.row_norms[row], False
+        source.diagonal[k] = source.stored[source.line_starts[row] + row]
+    # A row's two norms both go in the lanes, and the column's is the zero that pads the table's.
+    source.rows[len(rows)] = len(source.row_norms) - 1
+    for k in range(0, len(rows), lane_count(source.norms)):
+        both, padding = load(source.norms, k) * 2.0, source.rows[len(rows) : len(rows) + 1]
+        apply_kernel(source.kernel, source.diagonal[k:], both, source.row_norms, padding)
+
+
+@inlined
+def fetch_line(source: Source | None, block: Array, side: int, c: int) -> None:
+    """With no source the block is already whole."""
+    if source is not None:
+        _fill_line(source, block, side, c)
+
+
+@called
+def _fill_line(source: Source, block: Array, side: int, c: int) -> None:
+    if source.filled[c]:
+        return
+    source.filled[c] = True
+    products, line = source.stored[source.line_starts[source.rows[c]] :], block[c * side :]
+    for k in range(side):
+        line[k] = products[np.uint32(source.rows[k])]
+    own = source.rows[c : c + 1]
+    for k in range(0, side, lane_count(block)):
+        apply_kernel(source.kernel, line[k:], load(source.norms, k), source.row_norms, own)
+
+
+@compiled
+def fetch_lines(source: Source, block: Array, side: int, lines: Array) -> None:
+    for c in lines:
+        fetch_line(source, block, side, c)
