@@ -96,15 +96,15 @@ class ErrorCheck:
             self._recompute(problems, doubtful)
             problems = problems[self._errors[problems] > ERROR_SAFETY / 2 * assumed]
 
-    def correct_worst(self, unsure: Array, allowed: Array) -> Array:
-        """Correct the problem with the largest β, and return which others still need it."""
+    def in_doubt(self, unsure: Array, allowed: Array) -> Array:
+        """Those whose gap may be off by more than is allowed, judging by the one with most β."""
         state = self._state
         lengths = np.sqrt(np.add.reduceat(state.beta**2, state.batch.offsets[:-1])) * unsure
-        worst = lengths.argmax(keepdims=True)
-        self.correct(worst)
+        worst = int(lengths.argmax())
+        self._recompute(np.array([worst]), [self._probes(worst)])
         expected = self._errors[worst] * lengths / (lengths[worst] or 1.0)
         self._errors[:] = np.fmax(self._errors, expected)
-        return unsure & ~(2 * ERROR_SAFETY * expected < allowed) & (np.arange(len(unsure)) != worst)
+        return unsure & ~(2 * ERROR_SAFETY * expected < allowed)
 
     def _recompute(self, problems: Array, variables: list[Array]) -> None:
         changes = recompute(self._matrix, self._state, problems, variables)

@@ -37,7 +37,7 @@ class Check(Enum):
     """Which problems have their gap recomputed in float64."""
 
     EACH = "all"
-    WORST = "those most prone to error, and the rest only if these come near to needing it"
+    DOUBTFUL = "those for which a sample does not show the true gap to be within 2 × tol"
     NONE = "none, since float32's error is already known to be far below tol"
 
 
@@ -166,7 +166,7 @@ class _Passes:
                 matrix.in_waves(state, problems, precision, drive)
             elif precision is np.float64 and first_pass:  # f came in one product, as in the check
                 unsure &= ~chosen
-        if self._settings.check is Check.WORST and unsure.any():
-            unsure = self._check.correct_worst(unsure, goals * (1 - _AIM))
+        if self._settings.check is Check.DOUBTFUL and unsure.any():
+            unsure = self._check.in_doubt(unsure, goals)
         if self._settings.check is not Check.NONE and unsure.any():
             self._check.correct(np.flatnonzero(unsure))

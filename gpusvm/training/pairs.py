@@ -113,7 +113,7 @@ def _fit_pairs(
         variables = piece.variables._replace(rows=setting.in_matrix(rows))
         batch = penalty.batch(variables)
         if start is not None and len(start.n_support) == n_classes:
-            batch = started_from(start, batch, piece.problems, rows, piece.lines)
+            batch = started_from(start, batch, rows, piece.lines)
         state, raw_gaps = yield Request(batch, penalty.scale)
         margins, gaps = penalty.margins(state, raw_gaps)
         beta = state.beta / np.repeat(margins, state.batch.sizes)

@@ -22,7 +22,9 @@ def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:
     bounds = batch.lower + batch.upper  # one of the two is zero
     beta[np.sign(beta) != np.sign(bounds)] = 0.0
     if batch.start.any():  # the ν models fix the total
-        wanted, held = (np.add.reduceat(np.abs(each), batch.offsets[:-1]) for each in (batch.start, beta))
+        wanted, held = (
+            np.add.reduceat(np.abs(each), batch.offsets[:-1]) for each in (batch.start, beta)
+        )
         beta *= np.repeat(wanted / np.where(held > 0, held, 1), batch.sizes)
     beta = np.where(np.abs(beta) > np.abs(bounds) * (1 - 1e-9), bounds, beta)
     return replace(batch, start=batch.with_sums(beta, batch.sums(batch.start)))

@@ -29,6 +29,7 @@ from gpusvm.core.problem import Batch, State
 
 _LARGEST_WHOLE = 2048
 _LARGEST_LAZY = 4096
+_ROWS_PER_PROBLEM = 5000  # up to here, rounds would cost as much as a whole table
 _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
 _BYTES_PER_ROW = 200
@@ -162,6 +163,8 @@ class CpuMatrix:
         values, threads, sizes = self._values_to_solve(precision), thread_count(), state.batch.sizes
         budget = host_budget(self._cache_bytes)
         if isinstance(values, SharedValues):
+            if len(values.table.line_starts) <= _ROWS_PER_PROBLEM * len(problems):
+                values.table.admit_all()
             budget, families = int(budget * self._block_share), problems[:, None].tolist()
         else:
             families = _families(state.batch, problems)

@@ -6,9 +6,11 @@ import numpy as np
 
 from gpusvm.backends.cpu.jit import called, compiled, inlined
 from gpusvm.backends.cpu.kernel_function import apply_kernel
-from gpusvm.backends.cpu.simd import lane_count, load
+from gpusvm.backends.cpu.simd import CACHE_LINE, lane_count, load, prefetch
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
+
+_DENSE = 6
 
 
 class Source(NamedTuple):
@@ -51,6 +53,9 @@ def _fill_line(source: Source, block: Array, side: int, c: int) -> None:
         return
     source.filled[c] = True
     products, line = source.stored[source.line_starts[source.rows[c]] :], block[c * side :]
+    if _DENSE * side >= len(source.line_starts):  # in order, the whole line comes sooner
+        for k in range(0, len(source.line_starts), CACHE_LINE // products.itemsize):
+            prefetch(products, k)
     for k in range(side):
         line[k] = products[np.uint32(source.rows[k])]
     own = source.rows[c : c + 1]

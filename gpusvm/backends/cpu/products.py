@@ -4,6 +4,7 @@ from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.kernel_function import apply_kernel
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
+    CACHE_LINE,
     SQUARE,
     add_to_float64,
     fma,
@@ -21,7 +22,6 @@ from gpusvm.core.kernel import Kernel
 
 TERMS = 8  # summed in the working precision before they join a float64 total
 _AHEAD = 3  # panels; the processor's own prefetching stalls behind the kernel function
-_CACHE_LINE = 64
 
 
 @compiled
@@ -140,7 +140,7 @@ def add_values_of_products(
             ahead = panels[min(k + _AHEAD, len(panels) - 1)]
             for c in range(len(some)):
                 store(strip, c * lanes, load(stored, at[first + c] + r))
-                for part in range(0, lanes, _CACHE_LINE // stored.itemsize):
+                for part in range(0, lanes, CACHE_LINE // stored.itemsize):
                     prefetch(stored, at[first + c] + ahead + part)
             apply_kernel(kernel, strip, load(norms, r), norms, some)
             sums = splat(stored, 0.0)

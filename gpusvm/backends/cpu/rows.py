@@ -9,7 +9,7 @@ from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import RBF, Kernel
 
-_WORTH_A_TABLE = 2  # times the cost of reading a value
+_WORTH_A_TABLE = 3  # times the cost of reading a value
 
 
 class PreparedRows:
@@ -43,7 +43,7 @@ class PreparedRows:
         worthwhile = direct.cost > _WORTH_A_TABLE * read_cost(direct.dtype)
         if precision not in self._tables and self._spare_bytes > 0 and worthwhile:
             self._tables[precision] = table = ProductTable(direct.points, self._spare_bytes)
-            self._spare_bytes -= table.lines.storage.nbytes
+            self._spare_bytes -= table.stored.nbytes
         return (
             SharedValues(direct, self._tables[precision]) if precision in self._tables else direct
         )

@@ -45,6 +45,8 @@ class Scratch:
 
     def _wanted_sizes(self, size: int) -> tuple[int, int]:
         """A working set of a twelfth of the problem keeps its cost small beside the update's."""
+        if isinstance(self.values, SharedValues):  # only the lines that are used cost anything
+            return 2048, min(4096, round_up(size, _GRAIN))
         q = min(max(round_up(size // 12, 256), 512), 2048)
         least_whole = 4096 if self.shared else 0 if self.values.worth_caching else 2048
         return q, min(max(2 * q, least_whole), round_up(size, _GRAIN))

@@ -15,7 +15,6 @@ from gpusvm.backends.cpu.values import READ_COST, KernelValues
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
-_SHARE_OF_LINE = 16  # a product that needs this part of a line, or more, goes through the table
 
 
 class ProductTable:
@@ -35,7 +34,12 @@ class ProductTable:
         self.norms = np.zeros(self.stride + 1, products.dtype)
         self.norms[:n_rows] = points.norms
         self._claimed, self._n_claimed = np.zeros(n_rows, np.bool_), 0
+        self.forgone = 0.0  # the work that lines would have saved
         self._changed = threading.Condition()
+
+    def admit_all(self) -> None:
+        if self.holds_all:
+            self.admit(self._lines.rows)
 
     def admit(self, rows: Array) -> bool:
         """Store the rows' lines as far as there is room. Returns whether all are there."""
@@ -60,7 +64,9 @@ class ProductTable:
                 self._claimed[new] = self.line_starts[new] >= 0
                 self._changed.notify_all()
         with self._changed:  # for those that other threads have claimed
-            self._changed.wait_for(lambda: not self._claimed[missing[self.line_starts[missing] < 0]].any())
+            self._changed.wait_for(
+                lambda: not self._claimed[missing[self.line_starts[missing] < 0]].any()
+            )
         return bool(self.line_starts[missing].min() >= 0)
 
 
@@ -96,11 +102,11 @@ class SharedValues(NamedTuple):
 
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         direct, table, lanes = self.direct, self.table, self.lanes
-        if len(rows) * _SHARE_OF_LINE < len(table.line_starts):
-            return direct.multiply(rows, columns, weights)
         panels = np.flatnonzero(np.bincount(rows // lanes)) * lanes
         work = len(panels) * lanes * len(columns) * self.cost
-        if work >= direct.work(len(rows), len(columns)):
+        direct_work = direct.work(len(rows), len(columns))
+        if work >= direct_work or not self._worth_lines(rows, columns):
+            table.forgone += max(direct_work - work, 0)
             return direct.multiply(rows, columns, weights)
         if not table.admit(columns):
             hit = table.line_starts[columns] >= 0
@@ -111,10 +117,22 @@ class SharedValues(NamedTuple):
 
         def run(a: int, b: int) -> None:
             strip = aligned_empty(TERMS * lanes, self.dtype)
-            add_values_of_products(strip, direct.kernel, *stored, columns, weights, panels[a:b], out)
+            add_values_of_products(
+                strip, direct.kernel, *stored, columns, weights, panels[a:b], out
+            )
 
         share(run, len(panels), work)
         return out[rows]
+
+    def _worth_lines(self, rows: Array, columns: Array) -> bool:
+        """Other threads can sway this, so it must not for the linear kernel, whose bits differ."""
+        table, n_rows = self.table, len(self.table.line_starts)
+        return (
+            self.direct.kernel.kind == LINEAR
+            or 4 * len(rows) >= n_rows
+            or 2 * table.forgone >= n_rows**2 * self.direct.cost
+            or table.line_starts[columns].min() >= 0
+        )
 
 
 def read_cost(dtype: np.dtype) -> float:

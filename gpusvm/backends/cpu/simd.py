@@ -33,6 +33,7 @@ def _has_avx512() -> bool:
 
 # Six vectors of sums and one of operands must fit in the register file.
 VECTOR_BYTES = 256 if _has_avx512() else 64
+CACHE_LINE = 64  # bytes
 SQUARE = 8  # the side of the blocks that transpose_square moves
 
 
@@ -43,8 +44,8 @@ def lanes_of(dtype: DTypeLike) -> int:
 def aligned_empty(size: int, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no register straddles two."""
     n_bytes = size * np.dtype(dtype).itemsize
-    raw = np.empty(n_bytes + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + n_bytes].view(dtype)
 
 

@@ -8,7 +8,6 @@ from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.selection import nominate, survey, variables_of
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
-from gpusvm.backends.cpu.values import multiply_stored
 from gpusvm.backends.protocol import (
     BANDS,
     BLOCK_REDUCTION,
@@ -17,7 +16,7 @@ from gpusvm.backends.protocol import (
     Report,
     Task,
 )
-from gpusvm.core.arrays import Array, distinct, round_up
+from gpusvm.core.arrays import Array, distinct
 from gpusvm.core.problem import State
 
 

@@ -115,7 +115,7 @@ class SharedFits:
         """Trials with one kernel. A *chain* of them differs only in C, or in ν."""
         first = trials[members[0]].model
         solvers = self._solvers_for(first)
-        check = Check.EACH if self._whole else Check.WORST  # else nobody sees the gap
+        check = Check.EACH if self._whole else Check.DOUBTFUL  # nobody sees the gap
         solver = solvers.solver(kernel, value_bound, replace(first._settings(), check=check))
         chains: dict[Any, list[_Step]] = defaultdict(list)
         for k in members:
