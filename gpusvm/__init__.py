@@ -8,11 +8,16 @@ if TYPE_CHECKING:
 
     from gpusvm.core.errors import DeviceError, DeviceWarning
     from gpusvm.estimators.classifiers import SVC, NuSVC
+    from gpusvm.estimators.conversion import from_sklearn
+    from gpusvm.estimators.libsvm import load_libsvm, save_libsvm
     from gpusvm.estimators.linear import LinearSVC, LinearSVR
+    from gpusvm.estimators.multiple_kernels import MultipleKernelSVC
     from gpusvm.estimators.one_class import OneClassSVM
     from gpusvm.estimators.regressors import SVR, NuSVR
     from gpusvm.estimators.search.grid import GridSearchCV
     from gpusvm.estimators.search.validation import cross_val_predict, permutation_test_score
+    from gpusvm.estimators.stepwise import KernelPerceptron, TextbookSVC
+    from gpusvm.estimators.storage import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,14 +26,22 @@ __all__ = [
     "DeviceError",
     "DeviceWarning",
     "GridSearchCV",
+    "KernelPerceptron",
     "LinearSVC",
     "LinearSVR",
+    "MultipleKernelSVC",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "TextbookSVC",
     "cross_val_predict",
+    "from_sklearn",
     "l1_min_c",
+    "load",
+    "load_libsvm",
     "permutation_test_score",
+    "save",
+    "save_libsvm",
 ]
 
 # Resolved on first use, since importing scikit-learn takes most of a second.
@@ -43,6 +56,14 @@ _HOMES = {
     "GridSearchCV": "gpusvm.estimators.search.grid",
     "cross_val_predict": "gpusvm.estimators.search.validation",
     "permutation_test_score": "gpusvm.estimators.search.validation",
+    "save": "gpusvm.estimators.storage",
+    "load": "gpusvm.estimators.storage",
+    "save_libsvm": "gpusvm.estimators.libsvm",
+    "load_libsvm": "gpusvm.estimators.libsvm",
+    "from_sklearn": "gpusvm.estimators.conversion",
+    "TextbookSVC": "gpusvm.estimators.stepwise",
+    "KernelPerceptron": "gpusvm.estimators.stepwise",
+    "MultipleKernelSVC": "gpusvm.estimators.multiple_kernels",
     "DeviceError": "gpusvm.core.errors",
     "DeviceWarning": "gpusvm.core.errors",
     "l1_min_c": "sklearn.svm",

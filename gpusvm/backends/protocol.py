@@ -1,7 +1,7 @@
 """What the solver asks of a backend. reference.py spells out each step in plain NumPy."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -137,6 +137,14 @@ class KernelMatrix(Protocol):
 
     def norms(self) -> Array:
         """Each row's squared distance from the kernel's origin; for a table, its diagonal."""
+
+
+@runtime_checkable
+class SideBySide(Protocol):
+    """A kernel matrix on which separate solvers can run at once, which balances better than a batch."""
+
+    def run_each(self, solve: Callable[[int], object], count: int) -> None:
+        """Call ``solve`` on each number, in threads. Each needs its own ``with_kernel``."""
 
 
 class Residuals(Protocol):

@@ -137,9 +137,10 @@ class KernelMachine(Versioned):
                 rows, self._kernel_parameters(), self._settings(), self.device, n_targets
             )
             fit, kernel = train(solver, job, start), solver.kernel
+            self._judge(fit)
             if self.history:
                 for point in chain(drafts(solver, job, start, checkpoints(), fit), [fit]):
-                    self._take(point, kernel, rows.shape)
+                    self._adopt(point, kernel, rows.shape, backend.name)
                     self._keep_vectors(rows, point.support)
                     recorder.record(point.steps.max(), point.objectives.sum(), point.gaps.max())
             del solver  # its cache goes before the support vectors are copied
@@ -155,15 +156,16 @@ class KernelMachine(Versioned):
         """What turns a Fit's values into the model's."""
         return 1.0
 
-    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
-        """Set the fitted attributes, all but the vectors."""
+    def _judge(self, fit: Fit) -> None:
+        """Raise if the fit overflowed, and warn if it stopped short."""
         verdict = fit.verdict(self.tol, self._settings().max_steps, getattr(self, "C", None))
         if verdict:
-            warnings.warn(verdict, ConvergenceWarning, stacklevel=5)
-        self.fit_status_, self.device_ = int(verdict is not None), device
-        self._take(fit, kernel, shape)
+            warnings.warn(verdict, ConvergenceWarning, stacklevel=4)
+        self.fit_status_ = int(verdict is not None)
 
-    def _take(self, fit: Fit, kernel: Kernel, shape: tuple[int, int]) -> None:
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        """Set the fitted attributes, all but the vectors and the status."""
+        self.device_ = device
         self.support_, self.n_support_ = fit.support, fit.n_support
         self.dual_coef_, self.intercept_ = (
             self._sign() * fit.dual_coef,

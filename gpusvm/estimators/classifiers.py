@@ -25,12 +25,10 @@ from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import read_classes, read_weights, store_parameters
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
-from gpusvm.training.multiclass import most_voted, one_vs_rest_scores
+from gpusvm.training.multiclass import MOST_CLASSES, most_voted, one_vs_rest_scores
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.probability import class_probabilities
-
-_MOST_CLASSES = 4096  # eight million pairs
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
@@ -67,7 +65,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         self, targets: Array, sample_weight: Any, shape: tuple[int, int]
     ) -> tuple[Array, Array]:
         """Each row's place in ``classes_``, and its weight with its class's."""
-        self.classes_, labels = read_classes(targets, _MOST_CLASSES)
+        self.classes_, labels = read_classes(targets, MOST_CLASSES)
         if (n_classes := len(self.classes_)) < 2:
             raise ValueError(
                 f"The number of classes has to be greater than one; got {n_classes} class"

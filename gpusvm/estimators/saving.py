@@ -8,6 +8,12 @@ FORMAT_VERSION = 2
 
 
 class Versioned(BaseEstimator):
+    def to_sklearn(self) -> Any:
+        """The same fitted model as a plain scikit-learn estimator, which needs no gpusvm."""
+        from gpusvm.estimators.conversion import to_sklearn  # it imports every estimator
+
+        return to_sklearn(self)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
 

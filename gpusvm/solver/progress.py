@@ -4,12 +4,9 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
-
-Item = TypeVar("Item")
 
 _WIDTH = 24
 _SECONDS_BETWEEN_DRAWS = 0.2
@@ -55,12 +52,10 @@ class Counter:
     def __exit__(self, *_: object) -> None:
         self._show("\n")
 
-    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
-            yield item
-            self._done += 1
-            if time.monotonic() - self._drawn >= _SECONDS_BETWEEN_DRAWS:
-                self._show("")
+    def add(self, count: int = 1) -> None:
+        self._done += count
+        if time.monotonic() - self._drawn >= _SECONDS_BETWEEN_DRAWS:
+            self._show("")
 
     def _show(self, end: str) -> None:
         self._drawn = time.monotonic()

@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 
 from gpusvm.core.arrays import Array
 
+MOST_CLASSES = 4096  # eight million pairs
+
 
 @lru_cache(maxsize=8)
 def class_pairs(n_classes: int) -> tuple[Array, Array]:

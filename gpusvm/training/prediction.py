@@ -109,7 +109,7 @@ class Predictor:
             model = linear_expansion(as_dense(self._weights_by_feature).T)
         exact, vectors = backend.evaluator(model, np.float64), model.vectors
         small = vectors.shape[0] <= _SMALL_VECTORS and vectors.size <= _SMALL_ENTRIES
-        if small or model.kernel.kind not in (RBF, TANIMOTO):
+        if small or not self._tol or model.kernel.kind not in (RBF, TANIMOTO):
             return exact
         if sparse.issparse(vectors):
             norms = squared_norms(vectors)

@@ -15,7 +15,7 @@ from gpusvm.backends.cpu.scratch import Scratch, Values
 from gpusvm.backends.cpu.selection import variables_of
 from gpusvm.backends.cpu.shared import SharedValues
 from gpusvm.backends.cpu.small import small_memory, solve_each
-from gpusvm.backends.cpu.threads import share, share_each, thread_count
+from gpusvm.backends.cpu.threads import free_threads, share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cpu.workspace import CpuWorkspace
@@ -67,7 +67,7 @@ class CpuMatrix:
     ) -> None:
         self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
         self._rows, self._is_shared = shared or PreparedRows(X, kernel), shared is not None
-        self._latest_shared, self._block_share = shared, 1 - _TABLE_SHARE if shared else 1
+        self._latest_shared = shared
         self._scratch: Scratch | None = None  # of the problems that get all threads
 
     def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
@@ -76,6 +76,12 @@ class CpuMatrix:
             table_bytes = int(host_budget(self._cache_bytes) * _TABLE_SHARE)
             self._latest_shared = PreparedRows(self._X, kernel, table_bytes)
         return CpuMatrix(self._X, kernel, self._cache_bytes, self._latest_shared)
+
+    def run_each(self, solve: Callable[[int], object], count: int) -> None:
+        share_each(solve, count, free_threads() if self._rows.in_any_order else 1)
+
+    def _block_budget(self, budget: int) -> int:
+        return int(budget * (1 - _TABLE_SHARE)) if self._rows.has_table else budget
 
     def values(self, precision: Precision) -> Values:
         """Over all rows."""
@@ -114,7 +120,7 @@ class CpuMatrix:
             results[start:stop] = [values.multiply(*each) for each in products[start:stop]]
 
         work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
-        share(run, len(products), work if len(products) > 8 and _in_any_order(values) else 0)
+        share(run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0)
         return results
 
     def solve_whole(
@@ -123,7 +129,7 @@ class CpuMatrix:
         batch, sizes = state.batch, state.batch.sizes[problems]
         values, largest = self._values_to_solve(precision), int(sizes.max())
         budget = self._cache_bytes
-        if budget is not None and 8 * largest**2 * thread_count() > budget * self._block_share:
+        if budget is not None and 8 * largest**2 * thread_count() > self._block_budget(budget):
             return False
         if isinstance(values, SharedValues):
             rows = np.concatenate([batch.rows[batch.span(each)] for each in problems.tolist()])
@@ -160,17 +166,17 @@ class CpuMatrix:
         drive: Callable[[Workspace, Array], None],
     ) -> None:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
-        values, threads, sizes = self._values_to_solve(precision), thread_count(), state.batch.sizes
-        budget = host_budget(self._cache_bytes)
+        values, threads, sizes = self._values_to_solve(precision), free_threads(), state.batch.sizes
+        budget = self._block_budget(host_budget(self._cache_bytes)) * threads // thread_count()
         if isinstance(values, SharedValues):
             if len(values.table.line_starts) <= _ROWS_PER_PROBLEM * len(problems):
                 values.table.admit_all()
-            budget, families = int(budget * self._block_share), problems[:, None].tolist()
+            families = problems[:, None].tolist()
         else:
             families = _families(state.batch, problems)
         families.sort(key=lambda family: -sizes[family[0]])
         costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
-        is_large = (costs * 2 * threads > costs.sum()) | (not _in_any_order(values))
+        is_large = (costs * 2 * threads > costs.sum()) | (not self._rows.in_any_order)
 
         def solve(family: list[int], scratch: Scratch) -> None:
             for problem in family:
@@ -198,13 +204,8 @@ class CpuMatrix:
 def _beats_rounds(values: KernelValues, sizes: Array) -> bool:
     """Rounds are better where they would skip most of the block, or share it among threads."""
     largest = int(sizes.max())
-    enough = values.dtype == np.float64 or len(sizes) >= 2 * thread_count()
+    enough = values.dtype == np.float64 or len(sizes) >= 2 * free_threads()
     return enough and largest <= _LARGEST_WHOLE and largest**2 * values.cost <= _WHOLE_WORK
-
-
-def _in_any_order(values: Values) -> bool:
-    """Whether threads may race. In a table too small for all, the winner would affect rounding."""
-    return not isinstance(values, SharedValues) or values.table.holds_all
 
 
 def _families(batch: Batch, problems: Array) -> list[list[int]]:

@@ -1,11 +1,13 @@
 """A data set's rows, prepared on demand in each precision."""
 
+import threading
+
 import numpy as np
 
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
-from gpusvm.backends.cpu.shared import ProductTable, SharedValues, read_cost
+from gpusvm.backends.cpu.shared import SMALL_TABLE, ProductTable, SharedValues, read_cost
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import RBF, Kernel
 
@@ -21,6 +23,16 @@ class PreparedRows:
         self._spare_bytes = 0 if kernel.by_differences else table_bytes
         self._points: dict[Precision, Points] = {}
         self._tables: dict[Precision, ProductTable] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def has_table(self) -> bool:
+        return bool(self._tables)
+
+    @property
+    def in_any_order(self) -> bool:
+        """Whether threads may race. In a table too small for all, the winner affects rounding."""
+        return all(table.holds_all for table in list(self._tables.values()))
 
     def has(self, precision: Precision) -> bool:
         return precision in self._points
@@ -32,21 +44,28 @@ class PreparedRows:
         return prepare(self._X, rows, self._origin, precision, self._listed)
 
     def points(self, precision: Precision) -> Points:
-        if precision not in self._points:
-            self._points[precision] = self.some(
-                np.arange(self._X.shape[0], dtype=np.int32), precision
-            )
-        return self._points[precision]
+        with self._lock:
+            if precision not in self._points:
+                everyone = np.arange(self._X.shape[0], dtype=np.int32)
+                self._points[precision] = self.some(everyone, precision)
+            return self._points[precision]
 
     def values(self, kernel: Kernel, precision: Precision) -> KernelValues | SharedValues:
         direct = KernelValues(kernel, self.points(precision))
-        worthwhile = direct.cost > _WORTH_A_TABLE * read_cost(direct.dtype)
-        if precision not in self._tables and self._spare_bytes > 0 and worthwhile:
-            self._tables[precision] = table = ProductTable(direct.points, self._spare_bytes)
-            self._spare_bytes -= table.stored.nbytes
-        return (
-            SharedValues(direct, self._tables[precision]) if precision in self._tables else direct
-        )
+        with self._lock:
+            if precision not in self._tables and self._wants_table(direct):
+                self._tables[precision] = table = ProductTable(direct.points, self._spare_bytes)
+                self._spare_bytes -= table.stored.nbytes
+        table_for = self._tables.get(precision)
+        return direct if table_for is None else SharedValues(direct, table_for)
+
+    def _wants_table(self, values: KernelValues) -> bool:
+        """The first precision is the one that does the work; another only checks and polishes."""
+        n_rows = self._X.shape[0]
+        if self._tables:
+            whole = round_up(n_rows, values.lanes) ** 2 * values.dtype.itemsize
+            return n_rows <= SMALL_TABLE and whole <= self._spare_bytes
+        return self._spare_bytes > 0 and values.cost > _WORTH_A_TABLE * read_cost(values.dtype)
 
 
 def frame_of(kernel: Kernel) -> tuple[bool, bool]:

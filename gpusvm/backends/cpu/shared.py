@@ -15,6 +15,7 @@ from gpusvm.backends.cpu.values import READ_COST, KernelValues
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
+SMALL_TABLE = 2048  # rows; up to here a line is worth having for any use
 
 
 class ProductTable:
@@ -34,7 +35,6 @@ class ProductTable:
         self.norms = np.zeros(self.stride + 1, products.dtype)
         self.norms[:n_rows] = points.norms
         self._claimed, self._n_claimed = np.zeros(n_rows, np.bool_), 0
-        self.forgone = 0.0  # the work that lines would have saved
         self._changed = threading.Condition()
 
     def admit_all(self) -> None:
@@ -104,9 +104,7 @@ class SharedValues(NamedTuple):
         direct, table, lanes = self.direct, self.table, self.lanes
         panels = np.flatnonzero(np.bincount(rows // lanes)) * lanes
         work = len(panels) * lanes * len(columns) * self.cost
-        direct_work = direct.work(len(rows), len(columns))
-        if work >= direct_work or not self._worth_lines(rows, columns):
-            table.forgone += max(direct_work - work, 0)
+        if work >= direct.work(len(rows), len(columns)) or not self._worth_lines(rows, columns):
             return direct.multiply(rows, columns, weights)
         if not table.admit(columns):
             hit = table.line_starts[columns] >= 0
@@ -130,7 +128,7 @@ class SharedValues(NamedTuple):
         return (
             self.direct.kernel.kind == LINEAR
             or 4 * len(rows) >= n_rows
-            or 2 * table.forgone >= n_rows**2 * self.direct.cost
+            or n_rows <= SMALL_TABLE
             or table.line_starts[columns].min() >= 0
         )
 

@@ -48,6 +48,11 @@ def thread_count() -> int:
     return min([cores, *(library.num_threads or cores for library in blas.lib_controllers)])
 
 
+def free_threads() -> int:
+    """Those that a call made here may use: one, inside a piece of a shared job."""
+    return thread_count() if _job() is None else 1
+
+
 def share(run: Callable[[int, int], object], size: int, work: float, multiple: int = 1) -> None:
     """Call ``run(start, stop)`` over pieces of ``range(size)`` that cost ``work`` in all.
 
@@ -55,7 +60,7 @@ def share(run: Callable[[int, int], object], size: int, work: float, multiple: i
     """
     units = -(-size // multiple)
     worthwhile = min(int(work / _WORTH_A_THREAD), units)
-    threads = min(thread_count(), worthwhile) if worthwhile > 1 and _job() is None else 1
+    threads = min(free_threads(), worthwhile) if worthwhile > 1 else 1
     pieces = int(work / _LONGEST_PIECE) + 1
     if threads > 1:
         pieces = max(pieces, threads * min(_PIECES_PER_THREAD, worthwhile // threads))
@@ -74,7 +79,7 @@ def share_sums(
     if pieces < 2:
         run(0, size, total := np.zeros(width))
         return total
-    pieces, threads = pieces // 2 * 2, 1 if _job() is not None else thread_count()
+    pieces, threads = pieces // 2 * 2, free_threads()
     parts = np.zeros((pieces, width))
     share_each(
         lambda k: run(k * size // pieces, (k + 1) * size // pieces, parts[k]), pieces, threads

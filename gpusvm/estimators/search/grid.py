@@ -1,8 +1,7 @@
 """The grid search."""
 
 import time
-from collections.abc import Iterator
-from itertools import chain
+from collections import ChainMap
 from typing import Any, Self
 
 from joblib import effective_n_jobs
@@ -54,21 +53,25 @@ class GridSearchCV(model_selection.GridSearchCV):
         scoring = Scoring(scorer, routed.scorer.score, self.error_score, self.return_train_score)
         plan = Plan(candidates, estimators, splits, routed.estimator.fit, scoring)
         with Counter(len(candidates) * len(splits), self.verbose) as counter:
-            records = dict(counter.counting(self._evaluate(plan, rows, y)))
+            records = self._evaluate(plan, rows, y, counter)
         self._summarise(plan, [records[cell] for cell in sorted(records)], refit_metric)
         if self.refit:
             self._refit(estimators[self.best_index_], X, y, routed.estimator.fit)
         return self
 
-    def _evaluate(self, plan: Plan, X: Any, y: Any) -> Iterator[tuple[Cell, Record]]:
+    def _evaluate(self, plan: Plan, X: Any, y: Any, counter: Counter) -> dict[Cell, Record]:
         """One matrix already uses all of this machine's cores, so only remote workers divide it."""
         is_local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
         workers = effective_n_jobs(self.n_jobs)
         units = plan.units(1 if is_local else workers)
         if min(workers, len(units)) == 1:
-            return chain.from_iterable(plan.run(X, y, unit) for unit in units)
+            return dict(ChainMap(*(plan.run(X, y, unit, counter.add) for unit in units)))
         parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
-        return chain.from_iterable(parallel(delayed(plan.run_all)(X, y, unit) for unit in units))
+        records: dict[Cell, Record] = {}
+        for some in parallel(delayed(plan.run)(X, y, unit) for unit in units):
+            records |= some
+            counter.add(len(some))
+        return records
 
     def _summarise(self, plan: Plan, records: list[Record], refit_metric: Any) -> None:
         _warn_or_raise_about_fit_failures(records, self.error_score)

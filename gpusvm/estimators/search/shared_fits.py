@@ -1,18 +1,19 @@
 """Fitting many models on parts of one data set, as batches over one kernel matrix."""
 
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 
-from gpusvm.core.arrays import Array, pieces
+from gpusvm.backends.protocol import SideBySide
+from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import Decisions, KernelMachine
 from gpusvm.estimators.classifiers import SVC, NuSVC
@@ -27,6 +28,7 @@ from gpusvm.training.scores import decision_values
 
 _MOST_DECISIONS = 1 << 24  # of one model at once; past it, prediction goes in chunks as usual
 _FITS_PER_BATCH = 256
+_WORTH_A_THREAD = 2048  # variables; smaller fits spend their time in Python
 
 
 def can_share(model: Any) -> bool:
@@ -59,16 +61,12 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class _Step:
-    """A trial that is ready to be solved."""
+class _Chain:
+    """Trials that differ only in C, or in ν. Each starts from the one before."""
 
-    trial: int
-    model: Any
-    job: Job
-    n_problems: int
-    n_variables: int
-    after: "_Step | None" = None  # whose solution it starts from
-    fit: Fit | None = None
+    kernel: tuple[Kernel, float]  # and the bound on its values
+    waiting: list[int]
+    last: Fit | None = None
 
 
 class SharedFits:
@@ -86,22 +84,29 @@ class SharedFits:
         self._places = np.arange(self._rows.shape[0], dtype=np.int32)
         if order is not None:
             self._places[order], self._rows = self._places.copy(), self._rows[order]
-        self._n_fits, self._whole = n_fits, whole
+        self._n_fits, self._whole, self._lock = n_fits, whole, threading.Lock()
         self._home: tuple[str, int | None] | None = None
 
-    def run(self, trials: Sequence[Trial]) -> Iterator[Outcome]:
-        """The outcomes, in the order that shares most."""
-        groups: dict[Any, list[int]] = defaultdict(list)
+    def run(self, trials: Sequence[Trial], consume: Callable[[Outcome], object]) -> None:
+        """Hand over the outcomes one at a time, in the order that shares most."""
+        self._trials, self._consume = trials, consume
+        families: dict[Any, dict[Any, _Chain]] = defaultdict(dict)
         for k, (model, _, _, train, _) in enumerate(trials):
             try:
                 with fitting(model):
                     solvers = self._solvers_for(model)
                     kernel = solvers.kernel(model._kernel_parameters(), self._places[train])
-                groups[model.device, model._settings(), type(model), *kernel].append(k)
             except Exception as error:
-                yield Outcome(k, 0.0, error)
-        for key in sorted(groups, key=lambda key: (key[0], key[1].cache_bytes or 0, key[3].kind)):
-            yield from self._run_group(trials, groups[key], *key[3:])
+                consume(Outcome(k, 0.0, error))
+                continue
+            frame = kernel[0].kind, kernel[0].by_differences
+            chains = families[model.device, model._settings(), type(model), frame]
+            chains.setdefault((kernel, _chain_key(trials[k])), _Chain(kernel, [])).waiting.append(k)
+        try:
+            for chains in families.values():
+                self._run_family(list(chains.values()))
+        finally:
+            del self._trials, self._consume
 
     def _solvers_for(self, model: KernelMachine) -> Solvers:
         home = model.device, model._settings().cache_bytes
@@ -109,67 +114,81 @@ class SharedFits:
             self._solvers, self._home = Solvers(self._rows, *home, self._n_fits), home
         return self._solvers
 
-    def _run_group(
-        self, trials: Sequence[Trial], members: list[int], kernel: Kernel, value_bound: float
-    ) -> Iterator[Outcome]:
-        """Trials with one kernel. A *chain* of them differs only in C, or in ν."""
-        first = trials[members[0]].model
-        solvers = self._solvers_for(first)
-        check = Check.EACH if self._whole else Check.DOUBTFUL  # nobody sees the gap
-        solver = solvers.solver(kernel, value_bound, replace(first._settings(), check=check))
-        chains: dict[Any, list[_Step]] = defaultdict(list)
-        for k in members:
-            try:
-                step = self._step(k, trials[k])
-            except Exception as error:
-                yield Outcome(k, 0.0, error)
-            else:
-                chains[_chain_key(trials[k])].append(step)
-        for stage in _stages(list(chains.values()), solvers.backend.breadth):
-            sizes = np.array([step.n_variables for step in stage])
-            least = VARIABLES_PER_BATCH // _FITS_PER_BATCH
-            for piece in pieces(np.maximum(sizes, least), VARIABLES_PER_BATCH):
-                yield from self._run_batch(trials, stage[piece], solver)
+    def _run_family(self, chains: list[_Chain]) -> None:
+        first = self._trials[chains[0].waiting[0]]
+        solvers, settings = self._solvers_for(first.model), first.model._settings()
+        # Without its vectors a model is only scored, and nobody sees its gap.
+        settings = replace(settings, check=Check.EACH if self._whole else Check.DOUBTFUL)
+        n_problems, n_variables = _size_of(first)
+        per_batch = int(np.clip(VARIABLES_PER_BATCH // n_variables, 1, _FITS_PER_BATCH))
+        lead = solvers.solver(*chains[0].kernel, settings)
+        threaded = lead.matrix if isinstance(lead.matrix, SideBySide) else None
+        if self._whole or n_variables < _WORTH_A_THREAD:
+            threaded = None
 
-    def _step(self, k: int, trial: Trial) -> _Step:
-        model, n_rows = clone(trial.model), len(trial.train)
+        groups: dict[Any, list[_Chain]] = defaultdict(list)
+        for chain in chains:
+            chain.waiting.sort(key=lambda k: _place_on_path(self._trials[k].model))
+            groups[chain.kernel].append(chain)
+        for kernel, group in groups.items():
+            at_once = len(chains) if threaded else len(group) * n_problems
+            groups[kernel] = _cut(group, at_once / (2 * solvers.backend.breadth))
+
+        def finish(group: list[_Chain]) -> None:
+            solver = solvers.solver(*group[0].kernel, settings)
+            while group := [chain for chain in group if chain.waiting]:
+                self._advance(group[:per_batch], solver)
+
+        if threaded is None:
+            for group in groups.values():
+                finish(group)
+            return
+        self._advance(groups[chains[0].kernel][:per_batch], lead)  # all threads fill the table
+        del lead
+        chains, config = [chain for group in groups.values() for chain in group], get_config()
+
+        def finish_one(k: int) -> None:
+            with config_context(**config):
+                finish([chains[k]])
+
+        threaded.run_each(finish_one, len(chains))
+
+    def _advance(self, chains: list[_Chain], solver: Solver) -> None:
+        """Fit the next trial of each chain, as one batch."""
+        started, ready, runs = time.perf_counter(), [], []
+        for chain in chains:
+            trial = self._trials[k := chain.waiting.pop(0)]
+            setting = Setting(solver, self._places[trial.train], chain.last)
+            try:
+                model = clone(trial.model)
+                runs.append(self._job(model, trial)(setting))
+                ready.append((k, model, chain, setting))
+            except Exception as error:
+                self._hand_over(Outcome(k, 0.0, error))
+        fits = train_together(solver, runs)
+        seconds = (time.perf_counter() - started) / len(chains)
+        for (k, model, chain, setting), fit in zip(ready, fits, strict=True):
+            try:
+                shape = len(self._trials[k].train), self._rows.shape[1]
+                model._judge(fit)
+                model._adopt(fit, solver.kernel, shape, self._solvers.backend.name)
+                inputs = self._inputs(model, fit, setting, self._trials[k].wanted)
+                outcome = Outcome(k, seconds, None, model, inputs)
+                chain.last = fit if chain.waiting and not model.fit_status_ else None
+            except Exception as error:
+                outcome = Outcome(k, seconds, error)
+            self._hand_over(outcome)
+
+    def _hand_over(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._consume(outcome)
+
+    def _job(self, model: KernelMachine, trial: Trial) -> Job:
         targets, weights = (take(each, trial.train) for each in (trial.y, trial.weights))
         if not isinstance(model, OneClassSVM):
             targets = read_targets(model, trial.train, targets, not is_classifier(model))
-        job = model._job(targets, weights, (n_rows, self._rows.shape[1]))
         vars(model).update(self._features, _callable=None)
-        if is_classifier(model):
-            others = len(model.classes_) - 1
-            return _Step(k, model, job, others * (others + 1) // 2, others * n_rows)
-        n_targets = 1 if isinstance(model, OneClassSVM) else targets.size // n_rows
-        return _Step(k, model, job, n_targets, 2 * n_targets * n_rows)
-
-    def _run_batch(
-        self, trials: Sequence[Trial], steps: list[_Step], solver: Solver
-    ) -> Iterator[Outcome]:
-        started = time.perf_counter()
-        settings = [
-            Setting(
-                solver,
-                self._places[trials[step.trial].train],
-                step.after.fit if step.after else None,
-            )
-            for step in steps
-        ]
-        fits = train_together(solver, [s.job(at) for s, at in zip(steps, settings, strict=True)])
-        seconds = (time.perf_counter() - started) / len(steps)
-        for step, fit, setting in zip(steps, fits, settings, strict=True):
-            model, trial = step.model, trials[step.trial]
-            try:
-                shape = len(trial.train), self._rows.shape[1]
-                model._adopt(fit, solver.kernel, shape, self._solvers.backend.name)
-                inputs = self._inputs(model, fit, setting, trial.wanted)
-            except Exception as error:
-                yield Outcome(step.trial, seconds, error)
-            else:
-                step.fit = None if model.fit_status_ else fit
-                yield Outcome(step.trial, seconds, None, model, inputs)
-            step.model = step.after = None
+        return model._job(targets, weights, (len(trial.train), self._rows.shape[1]))
 
     def _inputs(
         self, model: KernelMachine, fit: Fit, setting: Setting, wanted: tuple[Array, ...]
@@ -197,19 +216,33 @@ def _chain_key(trial: Trial) -> tuple[Any, ...]:
     return id(trial.y), id(trial.train), others, path or id(trial)
 
 
-def _stages(chains: list[list[_Step]], breadth: int) -> Iterator[list[_Step]]:
-    """The first step of each chain, then the second. Chains too few to fill the device are cut."""
-    n_problems = sum(chain[0].n_problems for chain in chains)
-    links = []
+def _place_on_path(model: Any) -> float:
+    return model.C if hasattr(model, "C") else -model.nu
+
+
+def _cut(chains: list[_Chain], fullness: float) -> list[_Chain]:
+    """Into more and shorter chains, if they would fill only this share of the device."""
+    cut = []
     for chain in chains:
-        chain.sort(key=lambda step: step.model.C if hasattr(step.model, "C") else -step.model.nu)
-        length = max(len(chain) * n_problems // (2 * breadth), 1)
-        links += [chain[start : start + length] for start in range(0, len(chain), length)]
-    for link in links:
-        for earlier, step in pairwise(link):
-            step.after = earlier
-    for stage in zip_longest(*links):
-        yield [step for step in stage if step is not None]
+        length = max(int(len(chain.waiting) * fullness), 1)
+        starts = range(0, len(chain.waiting), length)
+        cut += [_Chain(chain.kernel, chain.waiting[start : start + length]) for start in starts]
+    return cut
+
+
+def _size_of(trial: Trial) -> tuple[int, int]:
+    """Roughly how many problems and variables it has."""
+    n_rows = max(len(trial.train), 1)
+    if is_classifier(trial.model):
+        others = max(int(_class_numbers(trial.y).max()), 1)
+        return others * (others + 1) // 2, others * n_rows
+    n_targets = np.shape(trial.y)[1] if np.ndim(trial.y) == 2 else 1
+    return n_targets, 2 * n_targets * n_rows
+
+
+def _class_numbers(y: Any) -> Array:
+    """By way of text, since labels that cannot be sorted are the fit's to refuse."""
+    return np.unique(np.asarray(y, str), return_inverse=True)[1]
 
 
 def neighbourly_order(trials: Sequence[Trial], n_rows: int) -> Array:
@@ -218,5 +251,5 @@ def neighbourly_order(trials: Sequence[Trial], n_rows: int) -> Array:
     for k in reversed(range(len(trials))):
         keys[0, trials[k].wanted[0]] = k
     if is_classifier(trials[0].model) and np.shape(trials[0].y) == (n_rows,):
-        keys[1] = np.unique(np.asarray(trials[0].y, str), return_inverse=True)[1]
+        keys[1] = _class_numbers(trials[0].y)
     return np.lexsort(keys)

@@ -6,7 +6,7 @@ fold, so those steps are fitted once for each fold and each setting of their own
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,27 +62,34 @@ class Plan:
                 result.append([cell for k in some for cell in parts[k]])
         return result
 
-    def run(self, X: Any, y: Any, cells: list[Cell]) -> Iterator[tuple[Cell, Record]]:
+    def run(
+        self, X: Any, y: Any, cells: list[Cell], tick: Callable[[], None] = lambda: None
+    ) -> dict[Cell, Record]:
         first, started = self.estimators[cells[0].candidate], time.perf_counter()
-        wanted = [self.scoring.wanted(*self.splits[cell.split]) for cell in cells]
-        whole = not reads_only_responses(self.scoring.scorer)
+        whole, records = not reads_only_responses(self.scoring.scorer), {}
+
+        def consume(outcome: Outcome) -> None:
+            cell = cells[outcome.trial]
+            wanted = self.scoring.wanted(*self.splits[cell.split])
+            if whole and type(first) is Pipeline and not outcome.error:
+                pipeline = Pipeline([*earlier, (first.steps[-1][0], outcome.model)])
+                outcome = outcome._replace(
+                    model=pipeline, inputs=[take(X, each) for each in wanted]
+                )
+            records[cell] = self.scoring.record(outcome, y, wanted)
+            tick()
+
         try:
             earlier, rows, trials = self._trials(X, y, cells)
             order = neighbourly_order(trials, _num_samples(rows))
-            outcomes = SharedFits(rows, trials[0].model, len(trials), whole, order).run(trials)
+            fits = SharedFits(rows, trials[0].model, len(trials), whole, order)
         except Exception as error:
-            outcomes = (Outcome(k, 0.0, error) for k, error in enumerate([error] * len(cells)))
+            for k in range(len(cells)):
+                consume(Outcome(k, 0.0, error))
+            return records
         shared_seconds = (time.perf_counter() - started) / len(cells)
-        for outcome in outcomes:
-            own = wanted[outcome.trial]
-            outcome = outcome._replace(seconds=outcome.seconds + shared_seconds)
-            if whole and type(first) is Pipeline and not outcome.error:
-                pipeline = Pipeline([*earlier, (first.steps[-1][0], outcome.model)])
-                outcome = outcome._replace(model=pipeline, inputs=[take(X, each) for each in own])
-            yield cells[outcome.trial], self.scoring.record(outcome, y, own)
-
-    def run_all(self, X: Any, y: Any, cells: list[Cell]) -> list[tuple[Cell, Record]]:
-        return list(self.run(X, y, cells))
+        fits.run(trials, lambda each: consume(each._replace(seconds=each.seconds + shared_seconds)))
+        return records
 
     def _trials(self, X: Any, y: Any, cells: list[Cell]) -> tuple[list[Any], Any, list[Trial]]:
         """The fitted earlier steps, the rows that they give, and the trials on those rows."""

@@ -1,6 +1,6 @@
 """``cross_val_predict`` and ``permutation_test_score``, on shared kernel values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -56,11 +56,10 @@ def cross_val_predict(
             trials = [Trial(estimator, y, weights, train, (test,)) for train, test in cv]
             fits = SharedFits(X, estimator, len(cv), False, neighbourly_order(trials, len(tested)))
             with Counter(len(trials), verbose) as counter:
-                answers = {
-                    each.trial: getattr(each.model, method)(*each.inputs)
-                    for each in _succeeded(fits, trials, counter)
-                }
-            return np.concatenate([answers[k] for k in range(len(cv))])[np.argsort(tested)]
+                answers = _ask(
+                    fits, trials, counter, lambda model, rows, _: getattr(model, method)(rows)
+                )
+            return np.concatenate(answers)[np.argsort(tested)]
     options = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
     return model_selection.cross_val_predict(
         estimator, X, y, groups=groups, cv=cv, params=params, method=method, **options
@@ -115,15 +114,9 @@ def permutation_test_score(
     waiting, chunk = all_trials(), max(_LABELS_AT_ONCE // len(y), 16)
     with Counter(n_fits, verbose) as counter:
         while some := list(islice(waiting, chunk)):
-            trials = [trial for _, trial in some]
-            found = {
-                each.trial: scorer(
-                    each.model, *each.inputs, take(trials[each.trial].y, *trials[each.trial].wanted)
-                )
-                for each in _succeeded(fits, trials, counter)
-            }
-            for trial, (k, _) in enumerate(some):
-                scores[k].append(found[trial])
+            found = _ask(fits, [trial for _, trial in some], counter, scorer)
+            for (k, _), score in zip(some, found, strict=True):
+                scores[k].append(score)
     means = np.array([np.mean(each) for each in scores])
     return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
 
@@ -141,8 +134,20 @@ def _folds_have_all_classes(estimator: Any, y: Any, splits: list[tuple[Array, Ar
     )
 
 
-def _succeeded(fits: SharedFits, trials: Sequence[Trial], counter: Counter) -> Iterator[Outcome]:
-    for outcome in counter.counting(fits.run(trials)):
+def _ask(
+    fits: SharedFits, trials: Sequence[Trial], counter: Counter, question: Callable[..., Any]
+) -> list[Any]:
+    """``question(model, test rows, their targets)`` for each trial. The first failure is raised."""
+    answers = [None] * len(trials)
+
+    def consume(outcome: Outcome) -> None:
         if outcome.error:
             raise outcome.error
-        yield outcome
+        trial = trials[outcome.trial]
+        answers[outcome.trial] = question(
+            outcome.model, *outcome.inputs, take(trial.y, *trial.wanted)
+        )
+        counter.add()
+
+    fits.run(trials, consume)
+    return answers
