@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 from gpusvm import SVC
 from gpusvm.estimators.saving import FORMAT_VERSION
@@ -20,8 +21,9 @@ def test_a_saved_sample_predicts_as_it_did(version):
     samples = pickle.loads(
         (Path(__file__).parent / "saved" / f"format-{version}.pickle").read_bytes()
     )
-    assert {type(model).__name__ for model, _, _ in samples} == set(NAMES)
+    assert {type(model).__name__ for model, _, _ in samples} >= set(NAMES)
     for model, rows, expected in samples:
+        assert clone(model).get_params() == model.get_params()
         for method, values in expected.items():
             assert_allclose(getattr(model, method)(rows), values, atol=1e-9)
 

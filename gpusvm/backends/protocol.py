@@ -141,7 +141,7 @@ class KernelMatrix(Protocol):
 
 @runtime_checkable
 class SideBySide(Protocol):
-    """A kernel matrix on which separate solvers can run at once, which balances better than a batch."""
+    """A kernel matrix on which separate solvers can run at once, with no batch to wait for."""
 
     def run_each(self, solve: Callable[[int], object], count: int) -> None:
         """Call ``solve`` on each number, in threads. Each needs its own ``with_kernel``."""

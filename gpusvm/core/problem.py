@@ -117,10 +117,11 @@ class State:
 
     def extremes(self) -> tuple[Array, Array]:
         """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""
-        batch = self.batch
-        rising = self._by_group(self.beta < batch.upper, self.f, np.inf, np.minimum)
-        falling = self._by_group(self.beta > batch.lower, self.f, -np.inf, np.maximum)
-        return rising, falling
+        return self._extremes_of(self.beta < self.batch.upper, self.beta > self.batch.lower)
+
+    def _extremes_of(self, rising: Array, falling: Array) -> tuple[Array, Array]:
+        low = self._by_group(rising, self.f, np.inf, np.minimum)
+        return low, self._by_group(falling, self.f, -np.inf, np.maximum)
 
     def gaps(self) -> Array:
         low, high = self.extremes()
@@ -135,12 +136,16 @@ class State:
 
         It is the mean f of the free variables or, with none, the middle of the allowed range.
         """
-        free = (self.beta > self.batch.lower) & (self.beta < self.batch.upper)
+        batch, beta = self.batch, self.beta
+        # Rounding can leave a variable just off its bound, where it would pin the threshold.
+        dust = np.repeat(1e-12 * np.maximum.reduceat(np.abs(beta), batch.offsets[:-1]), batch.sizes)
+        rising, falling = beta < batch.upper - dust, beta > batch.lower + dust
+        free = rising & falling
         count = self._by_group(free, 1.0, 0.0, np.add)
         mean = self._by_group(free, self.f, 0.0, np.add) / np.maximum(count, 1.0)
         if count.all():
             return mean
-        low, high = self.extremes()
+        low, high = self._extremes_of(rising, falling)
         ends = np.array([np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)])
         return np.where(count > 0, mean, np.where(np.isinf(ends), 0.0, ends).mean(axis=0))
 

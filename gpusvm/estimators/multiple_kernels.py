@@ -73,7 +73,7 @@ class MultipleKernelSVC(KernelClassifier):
     ) -> None:
         store_parameters(self, locals())
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
         """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
         with fitting(self):
             rows, targets = self._read_training_set(X, y)
@@ -94,6 +94,7 @@ class MultipleKernelSVC(KernelClassifier):
 
             tables = [kernel_table(each, with_columns(rows, own), device) for each, own in kernels]
             best, solves = learn_weights(tables, solve, self.mkl_tol, self.max_iter)
+            self._judge(best.fit)
             self._adopt(best.fit, Kernel(LINEAR), rows.shape, device)  # any kernel that has vectors
             self.kernel_weights_, self.duality_gap_ = best.weights, float(best.gap)
             self.n_iter_ = solves

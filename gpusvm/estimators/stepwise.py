@@ -36,11 +36,6 @@ _POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
 _TEMPORARY_TABLES = 4  # that NumPy holds at once while it computes one
 
 
-class _Unjudged(Fit):
-    def verdict(self, tol: float, max_steps: int | None, C: float | None) -> None:
-        return None
-
-
 class StepwiseClassifier(KernelClassifier):
     """Trains each class pair by a Learner of training/stepwise.py."""
 
@@ -74,12 +69,12 @@ class StepwiseClassifier(KernelClassifier):
             stops = checkpoints if self.history else lambda: [sys.maxsize]
             for fit in fits_on_the_way(pairs, learners, random, max_steps, stops):
                 verdict = self._verdict(fit)
-                self._adopt(_Unjudged(**vars(fit)), kernel, rows.shape, device)
+                self._adopt(fit, kernel, rows.shape, device)
                 self._keep_vectors(rows, fit.support)
                 if self.history:
                     recorder.record(fit.steps.max(), fit.objectives.sum(), fit.gaps.max())
+            self.fit_status_ = int(verdict is not None)
             if verdict:
-                self.fit_status_ = 1
                 warnings.warn(verdict, ConvergenceWarning, stacklevel=2)
         return self
 

@@ -46,8 +46,7 @@ class Solvers:
     def kernel(
         self, parameters: KernelParameters, rows: Array | None = None
     ) -> tuple[Kernel, float]:
-        """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
-        return _kernel_for(self._measures, parameters, rows)
+        return kernel_for(self._measures, parameters, rows)
 
     def solver(self, kernel: Kernel, value_bound: float, settings: Settings) -> Solver:
         if self._matrix is None or not self._shared:
@@ -64,9 +63,10 @@ def make_solver(
     return solvers.solver(*solvers.kernel(parameters), settings), solvers.backend
 
 
-def _kernel_for(
-    measures: data.Measures, parameters: KernelParameters, rows: Array | None
+def kernel_for(
+    measures: data.Measures, parameters: KernelParameters, rows: Array | None = None
 ) -> tuple[Kernel, float]:
+    """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
     X, (name, gamma, coef0, degree) = measures.X, parameters
     kind = KINDS[name]
     if kind == PRECOMPUTED:

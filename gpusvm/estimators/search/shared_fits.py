@@ -187,7 +187,7 @@ class SharedFits:
         targets, weights = (take(each, trial.train) for each in (trial.y, trial.weights))
         if not isinstance(model, OneClassSVM):
             targets = read_targets(model, trial.train, targets, not is_classifier(model))
-        vars(model).update(self._features, _callable=None)
+        model.__dict__.update(self._features, _callable=None)
         return model._job(targets, weights, (len(trial.train), self._rows.shape[1]))
 
     def _inputs(

@@ -66,7 +66,8 @@ class Plan:
         self, X: Any, y: Any, cells: list[Cell], tick: Callable[[], None] = lambda: None
     ) -> dict[Cell, Record]:
         first, started = self.estimators[cells[0].candidate], time.perf_counter()
-        whole, records = not reads_only_responses(self.scoring.scorer), {}
+        whole = not reads_only_responses(self.scoring.scorer)
+        records: dict[Cell, Record] = {}
 
         def consume(outcome: Outcome) -> None:
             cell = cells[outcome.trial]
