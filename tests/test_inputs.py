@@ -127,7 +127,9 @@ def test_the_parameters_are_scikit_learns(name):
         for key, value in {"cache_size": "auto", "probability": False}.items()
         if key in theirs
     }
-    assert ours == {**theirs, **changed, "device": "auto"}
+    off = {name: value for name, value in ours.items() if name not in theirs and not value}
+    assert set(off) <= {"warm_start", "history", "checkpoint"}
+    assert ours == {**theirs, **changed, **off, "device": "auto"}
 
 
 @pytest.mark.parametrize("name", NAMES)
