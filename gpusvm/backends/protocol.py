@@ -103,7 +103,7 @@ class Workspace(Protocol):
         """Undo ``shrink``, applying the net Δβ since then to the variables left out."""
 
     def finish(self) -> None:
-        """Bring the state that the workspace was opened on up to date."""
+        """Bring the state that the workspace was opened on up to date. Rounds may follow."""
 
 
 class KernelMatrix(Protocol):

@@ -1,11 +1,15 @@
 """What the kernel estimators share: parameters, the solver, fitted attributes and prediction."""
 
+import os
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from itertools import chain
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
+import joblib
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
@@ -27,8 +31,11 @@ from gpusvm.estimators.inputs import (
     read_rows,
     read_rows_and_targets,
     read_targets,
+    read_weights,
 )
 from gpusvm.estimators.saving import Versioned
+from gpusvm.io.checkpoint import Checkpoint
+from gpusvm.io.files import FileName
 from gpusvm.solver.solve import Settings
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.jobs import Job, drafts, train
@@ -39,6 +46,8 @@ Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
+# The parameters that change the solution, and not only the way to it.
+_DEFINING = ("kernel", "gamma", "coef0", "degree", "C", "nu", "epsilon", "class_weight")
 
 
 class Decisions(NamedTuple):
@@ -60,6 +69,7 @@ class KernelMachine(Versioned):
         "max_iter": [Interval(Integral, -1, None, closed="left")],
         "warm_start": ["boolean"],
         "history": ["boolean"],
+        "checkpoint": [str, os.PathLike, None],
     }
 
     kernel: KernelChoice
@@ -75,6 +85,7 @@ class KernelMachine(Versioned):
     # Defaults, for the models that lack these parameters.
     warm_start: bool = False
     history: bool = False
+    checkpoint: FileName | None = None
 
     def _read_training_set(self, X: Any, y: Any) -> tuple[Matrix, Any]:
         """The rows (or their kernel matrix), and the targets."""
@@ -133,10 +144,12 @@ class KernelMachine(Versioned):
             rows, targets = self._read_training_set(X, y)
             job = self._job(targets, sample_weight, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
-            solver, backend = make_solver(
-                rows, self._kernel_parameters(), self._settings(), self.device, n_targets
-            )
-            fit, kernel = train(solver, job, start), solver.kernel
+            with self._open_checkpoint(rows, targets, sample_weight) as keeper:
+                settings = replace(self._settings(), keeper=keeper)
+                solver, backend = make_solver(
+                    rows, self._kernel_parameters(), settings, self.device, n_targets
+                )
+                fit, kernel = train(solver, job, start), solver.kernel
             self._judge(fit)
             if self.history:
                 for point in chain(drafts(solver, job, start, checkpoints(), fit), [fit]):
@@ -147,6 +160,36 @@ class KernelMachine(Versioned):
             self._adopt(fit, kernel, rows.shape, backend.name)
             self._keep_vectors(rows, fit.support)
         return self
+
+    def _open_checkpoint(
+        self, rows: Matrix, targets: Any, sample_weight: Any
+    ) -> Checkpoint | nullcontext[None]:
+        if self.checkpoint is None:
+            return nullcontext()
+        defining = {
+            name: float(value) if isinstance(value, Real) else value
+            for name, value in self.get_params(deep=False).items()
+            if name in _DEFINING and not callable(value)
+        }
+        things = {
+            "kind of model": sorted(defining),
+            "X": self._contents(rows),
+            "y": repr(np.asarray(targets).tolist()),
+            "sample_weight": read_weights(sample_weight, rows.shape),
+            **defining,
+        }
+        return Checkpoint(self.checkpoint, {k: str(joblib.hash(v)) for k, v in things.items()})
+
+    def _contents(self, rows: Matrix) -> Any:
+        """What stands for the rows in a checkpoint's digest."""
+        if sparse.issparse(rows):
+            return (
+                rows.shape,
+                rows.data,
+                rows.indices.astype(np.int64),
+                rows.indptr.astype(np.int64),
+            )
+        return rows.to_host() if isinstance(rows, data.DeviceArray) else np.asarray(rows)
 
     def _last_fit(self) -> Fit:
         dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
@@ -245,9 +288,11 @@ class KernelMachine(Versioned):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_predictor"
-        }
+        state = super().__getstate__()
+        state.pop("_predictor", None)
+        if self.checkpoint is not None:
+            state["checkpoint"] = os.fspath(self.checkpoint)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

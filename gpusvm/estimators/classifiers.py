@@ -23,6 +23,7 @@ from gpusvm.estimators.base import (
 )
 from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import read_classes, read_weights, store_parameters
+from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
 from gpusvm.training.multiclass import MOST_CLASSES, most_voted, one_vs_rest_scores
@@ -173,6 +174,7 @@ class SVC(KernelClassifier):
         random_state: int | np.random.RandomState | None = None,
         device: str = "auto",
         warm_start: bool = False,
+        checkpoint: FileName | None = None,
         history: bool = False,
     ) -> None:
         store_parameters(self, locals())
@@ -209,6 +211,7 @@ class NuSVC(KernelClassifier):
         random_state: int | np.random.RandomState | None = None,
         device: str = "auto",
         warm_start: bool = False,
+        checkpoint: FileName | None = None,
         history: bool = False,
     ) -> None:
         store_parameters(self, locals())

@@ -10,6 +10,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import FRACTION, Constraints, KernelChoice, KernelMachine
 from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import novelty
@@ -38,6 +39,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         max_iter: int = -1,
         device: str = "auto",
         warm_start: bool = False,
+        checkpoint: FileName | None = None,
     ) -> None:
         store_parameters(self, locals())
 

@@ -19,6 +19,7 @@ from gpusvm.estimators.base import (
 )
 from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.io.files import FileName
 from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import regression
 
@@ -81,6 +82,7 @@ class SVR(KernelRegressor):
         max_iter: int = -1,
         device: str = "auto",
         warm_start: bool = False,
+        checkpoint: FileName | None = None,
         history: bool = False,
     ) -> None:
         store_parameters(self, locals())
@@ -114,6 +116,7 @@ class NuSVR(KernelRegressor):
         max_iter: int = -1,
         device: str = "auto",
         warm_start: bool = False,
+        checkpoint: FileName | None = None,
         history: bool = False,
     ) -> None:
         store_parameters(self, locals())

@@ -5,6 +5,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 FORMAT_VERSION = 2
+_ADDED_IN_2 = {"warm_start": False, "history": False, "checkpoint": None}
 
 
 class Versioned(BaseEstimator):
@@ -23,5 +24,6 @@ class Versioned(BaseEstimator):
         if version > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, from a later gpusvm. Upgrade it.")
         if version < 2:
-            state |= dict.fromkeys({"warm_start", "history"} & set(self._get_param_names()), False)
+            names = self._get_param_names()
+            state |= {name: off for name, off in _ADDED_IN_2.items() if name in names}
         super().__setstate__(state)

@@ -8,11 +8,13 @@ and then widens again, applying their net change to the others once.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Protocol
 
 import numpy as np
 
 from gpusvm.backends.protocol import Level, Report, Task, Workspace
 from gpusvm.core.arrays import Array
+from gpusvm.core.problem import Batch
 
 _SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends rely on it
 _LEVEL_REDUCTION = 0.03  # a level is solved to this share of the gap at which it was entered
@@ -21,6 +23,20 @@ _RESOLUTION = 16 * np.finfo(np.float64).eps  # f cannot show a smaller relative 
 
 # Told a problem's number, the gap of its active variables, and its count of support vectors.
 Observer = Callable[[int, float, int], None]
+
+
+class Keeper(Protocol):
+    """Saves β now and then, and gives it back to a later fit."""
+
+    def resume(self, batch: Batch) -> Batch:
+        """The next batch, starting from its saved β if there is one."""
+
+    def watch(self, beta: Array) -> None:
+        """The array in which that batch is solved."""
+
+    def is_due(self) -> bool: ...
+
+    def save(self) -> None: ...
 
 
 class Move(Enum):
@@ -90,6 +106,7 @@ def run_rounds(
     goals: Array,
     shrinking: bool,
     observe: Observer | None,
+    keeper: Keeper | None = None,
 ) -> None:
     """Advance each problem until its gap is within its goal, or it can go no further."""
     courses = [
@@ -123,4 +140,7 @@ def run_rounds(
                 workspace.solve()
                 workspace.update()
         courses = running + by_move[Move.WIDEN]
+        if keeper and keeper.is_due():
+            workspace.finish()
+            keeper.save()
     workspace.finish()

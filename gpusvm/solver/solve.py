@@ -14,7 +14,7 @@ from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise
 from gpusvm.solver.progress import ProgressBar
-from gpusvm.solver.rounds import run_rounds
+from gpusvm.solver.rounds import Keeper, run_rounds
 from gpusvm.solver.second_order.finish import Finisher
 
 # A problem within both limits runs in float64 throughout.
@@ -49,6 +49,7 @@ class Settings:
     verbose: bool = False
     cache_bytes: int | None = None
     check: Check = Check.EACH
+    keeper: Keeper | None = None
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,13 @@ class Solver:
         A gap is within tolerance unless ``max_steps`` was reached or float64 can do no better.
         ``known`` is some β near the start and its f, from which the first f is found cheaply.
         """
+        if keeper := self.settings.keeper:
+            batch = keeper.resume(batch)
         beta, f = known or (0.0, -batch.target)
         steps, errors = np.zeros(len(batch), np.int64), np.zeros(len(batch))
         state = State(batch, batch.start.copy(), f.copy(), steps, batch.start - beta, errors)
+        if keeper:
+            keeper.watch(state.beta)
         return state, _Passes(self, state, scale).run()
 
 
@@ -95,6 +100,8 @@ class _Passes:
         while pending.any():
             limits = self._step_limits()
             self._run_smo(pending, tolerances * _AIM, limits)
+            if (keeper := self._settings.keeper) and keeper.is_due():
+                keeper.save()
             aimed_at = tolerances
             gaps, tolerances, pending = self._standing(pending)
             if not pending.any():
@@ -151,6 +158,7 @@ class _Passes:
             goals=goals,
             shrinking=self._settings.shrinking,
             observe=self._bar.update if self._bar else None,
+            keeper=self._settings.keeper,
         )
         in_float32, unsure = pending & self._in_float32, pending.copy()
         kinds = [

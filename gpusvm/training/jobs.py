@@ -52,7 +52,7 @@ def drafts(
     Each is solved afresh, since stopping to look would change the solver's path.
     """
     for limit in takewhile(lambda limit: limit < final.steps.max(), limits):
-        settings = replace(solver.settings, max_steps=limit, verbose=False)
+        settings = replace(solver.settings, max_steps=limit, verbose=False, keeper=None)
         yield train(replace(solver, settings=settings), job, start)
 
 

@@ -37,7 +37,7 @@ def can_share(model: Any) -> bool:
         type(model) in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
         and not callable(model.kernel)
         and model.kernel != "precomputed"
-        and not getattr(model, "history", False)
+        and not (model.history or model.checkpoint)
         and not get_config()["enable_metadata_routing"]
     )
 
