@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpusvm
-from gpusvm.estimators.conversion import from_sklearn, to_sklearn
+from gpusvm import from_sklearn
+from gpusvm.estimators.conversion import to_sklearn
 from tests.support import NAMES, blobs
 
 pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -47,7 +48,7 @@ def assert_same_answers(one, other, X):
 
 def assert_converts_both_ways(name, **options):
     model, X = fitted(gpusvm, name, **options)
-    stored = pickle.dumps(to_sklearn(model))
+    stored = pickle.dumps(model.to_sklearn())
     assert b"gpusvm" not in stored
     twin = pickle.loads(stored)
     assert type(twin) is getattr(svm, name)
@@ -87,9 +88,9 @@ def test_column_names_and_parameters_travel():
     options = {"C": 3.0, "class_weight": {"a": 2}, "break_ties": True}
     assert_converts_both_ways("SVC", form=frame, **options)
     model, X = fitted(gpusvm, "SVC", form=frame, **options)
-    assert to_sklearn(model).get_params().items() >= options.items()
+    assert model.to_sklearn().get_params().items() >= options.items()
     with pytest.raises(ValueError, match="feature names"):
-        from_sklearn(to_sklearn(model)).predict(X[X.columns[::-1]])
+        from_sklearn(model.to_sklearn()).predict(X[X.columns[::-1]])
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -101,17 +102,24 @@ def test_several_targets_a_weightless_class_and_no_support_vectors(form):
         gpusvm.SVR(epsilon=9).fit(X, y),
         gpusvm.SVC().fit(X, y, sample_weight=y > 0),
     ):
-        assert_same_answers(model, to_sklearn(model), X)
+        assert_same_answers(model, model.to_sklearn(), X)
 
 
 def test_the_twin_is_the_fitted_model_and_shares_no_arrays():
     model, X = fitted(gpusvm, "SVC", kernel="poly")
     expected = model.set_params(kernel="rbf", degree=5).decision_function(X)
-    twin = to_sklearn(model)
+    twin = model.to_sklearn()
     assert_allclose(twin.decision_function(X), expected)
     arrays = [[a for a in vars(m).values() if isinstance(a, np.ndarray)] for m in (model, twin)]
     assert not any(np.shares_memory(a, b) for a in arrays[0] for b in arrays[1])
     clone(twin).fit(*blobs(20))
+
+
+@pytest.mark.parametrize("name", ["TextbookSVC", "KernelPerceptron"])
+def test_the_study_classifiers_become_an_svc(name):
+    model, X = fitted(gpusvm, name, gamma=2.0, random_state=0)
+    assert type(model.to_sklearn()) is svm.SVC
+    assert_same_answers(model, model.to_sklearn(), X)
 
 
 def test_pipelines():
@@ -131,6 +139,8 @@ def test_what_cannot_be_converted_is_refused():
         from_sklearn(StandardScaler())
     with pytest.raises(ValueError, match="no Tanimoto"):
         to_sklearn(fitted(gpusvm, "SVC", kernel="tanimoto")[0])
+    with pytest.raises(TypeError, match=r"no counterpart of gpusvm\.MultipleKernelSVC"):
+        fitted(gpusvm, "MultipleKernelSVC")[0].to_sklearn()
     X, y = blobs(60, n_classes=3)
     with pytest.raises(ValueError, match="class of weight zero"):
         from_sklearn(svm.SVC().fit(X, y, sample_weight=y > 0))
@@ -149,7 +159,7 @@ def test_onnx_export(name, options):
     onnxruntime.disable_telemetry_events()
     model, X = fitted(gpusvm, name, form=np.float32, **options)
     settings = {"zipmap": False} if options.get("probability") else None
-    graph = skl2onnx.to_onnx(to_sklearn(model), X[:1], options=settings).SerializeToString()
+    graph = skl2onnx.to_onnx(model.to_sklearn(), X[:1], options=settings).SerializeToString()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     predicted, *scores = session.run(None, {"X": X})
     if is_classifier(model):

@@ -1,13 +1,15 @@
 """gpusvm train, predict and scale against the real svm-train, svm-predict and svm-scale."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
-from gpusvm.estimators.libsvm import load_libsvm, save_libsvm
+from gpusvm import load_libsvm, save_libsvm
 from gpusvm.training.uncertainty import density_marks
 from tests.command_line import (
     attempt,
@@ -81,9 +83,15 @@ def test_each_reads_the_models_of_the_other(svm_type, kernel):
                 assert_same_predictions(model)
 
 
+@pytest.fixture
+def svmutil():
+    module = import_module("libsvm.svmutil")
+    with threadpool_limits(1, "openmp"):  # its threads crawl on a busy machine
+        yield module
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_one_class_probabilities_against_a_recent_libsvm(kernel):
-    svmutil = pytest.importorskip("libsvm.svmutil")
+def test_one_class_probabilities_against_a_recent_libsvm(kernel, svmutil):
     write_sets(2, kernel == "-t 4")
     options = f"-q -s 2 {kernel} -n 0.4 -b 1 -e 1e-7"
     sets = {name: svmutil.svm_read_problem(name) for name in ("train", "test")}

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpusvm
-from gpusvm.estimators.libsvm import load_libsvm, save_libsvm
+from gpusvm import load_libsvm, save_libsvm
 from gpusvm.io import libsvm_model
 from gpusvm.io.files import writing
 from tests.command_line import (
@@ -91,12 +91,20 @@ def mangled(text, rng):
     return "".join(words)
 
 
-@pytest.mark.parametrize("options", ["-b 1 -t 1", "-s 2 -b 1", "-s 3 -b 1 -t 4"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "train -t 1 data",
+        "train -s 2 data",
+        "train -s 3 -t 4 data",
+        "tune -c 1 -log2g 0,0,1 data -o",
+    ],
+)
 def test_mangled_models_predict_or_are_refused(options):
     X, y = blobs(14, 2, 3)
     rows = np.column_stack([np.arange(1, 15), X @ X.T]) if "-t 4" in options else X
     write_data("data", rows.round(1), y, first_index=int("-t 4" not in options))
-    run(f"train {options} data model")
+    run(f"{options} model -b 1")
     rng, codes = random.Random(0), []
     for _ in range(150):
         Path("bad").write_text(mangled(text_of("model"), rng))
@@ -155,6 +163,7 @@ def test_what_the_format_cannot_hold_is_refused():
         (gpusvm.SVC().fit(X, y.astype(str)), "labels are 32-bit integers"),
         (gpusvm.SVR().fit(X, X), "several targets"),
         (gpusvm.SVR(kernel=np.inner).fit(X, y), "a kernel function"),
+        (gpusvm.MultipleKernelSVC().fit(X, y), "cannot hold a MultipleKernelSVC"),
         (gpusvm.LinearSVC().fit(X, y), "cannot hold a LinearSVC"),
     ]:
         with pytest.raises((ValueError, TypeError), match=cause):

@@ -18,12 +18,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import gpusvm
-from gpusvm.estimators.storage import load, save
+from gpusvm import load, save
 from tests.command_line import in_scratch_folder, refusal, run, write_data  # noqa: F401
 from tests.support import NAMES, blobs
 
 pytestmark = pytest.mark.host_only
 
+EVERY_MODEL = [*NAMES, "TextbookSVC", "KernelPerceptron", "MultipleKernelSVC"]
 X, Y = blobs(45, n_classes=3)
 
 
@@ -52,7 +53,7 @@ def assert_travels(model, rows, name="model"):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_every_model(name, form):
     model, rows = getattr(gpusvm, name)(), form(X)
     save(model, "unfitted")
@@ -63,6 +64,11 @@ def test_every_model(name, form):
     assert_travels(model.fit(rows, y), rows)
 
 
+def test_every_model_is_listed():
+    exports = {name: getattr(gpusvm, name) for name in gpusvm.__all__}
+    assert {name for name in exports if hasattr(exports[name], "to_sklearn")} == set(EVERY_MODEL)
+
+
 def test_unusual_models():
     random_state = np.random.RandomState(3)
     options = {"class_weight": {np.int64(1): 2}, "C": np.inf, "gamma": np.float32(0.5)}
@@ -70,6 +76,9 @@ def test_unusual_models():
     assert_travels(gpusvm.SVC(kernel="precomputed").fit(X @ X.T, Y > 0), X @ X.T, "model.gz")
     assert_travels(gpusvm.NuSVR().fit(X, X[:, :2]), X)
     assert_travels(gpusvm.LinearSVC(penalty="l1").fit(X, Y).sparsify(), X)
+    assert_travels(gpusvm.SVC(history=True, warm_start=True).fit(X, Y, eval_set=(X, Y)), X)
+    kernels = [{"columns": each} for each in (slice(2), range(1, 5, 2), [0, 4], X[0] > 0)]
+    assert_travels(gpusvm.MultipleKernelSVC(kernels).fit(X, Y), X)
     assert_travels(make_pipeline(StandardScaler(), gpusvm.SVC()).fit(X, Y), X)
 
 
@@ -134,6 +143,7 @@ def test_any_cut_or_flipped_bit_is_noticed_or_harmless():
         ("SVC", "classes_", lambda old: old[1:]),
         ("SVC", "probA_", lambda old: np.ones(2)),
         ("SVR", "support_vectors_", lambda old: old.astype(int)),
+        ("MultipleKernelSVC", "kernel_weights_", lambda old: old * np.nan),
         ("LinearSVC", "coef_", lambda old: old[1:]),
         ("LinearSVR", "intercept_", lambda old: np.ones(2)),
     ],

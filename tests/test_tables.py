@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpusvm.estimators.storage import load
+from gpusvm import load
 from tests.command_line import (
     attempt,
     in_scratch_folder,  # noqa: F401
@@ -51,6 +51,8 @@ def test_text_labels_come_back_and_columns_match_by_name(name):
     frame.drop(columns="kind").to_csv("new.csv")
     assert run("predict new.csv model again") == ""
     assert text_of("again") == text_of("out")
+    frame.assign(kind=None).to_csv("new.csv")
+    assert run("predict new.csv model -") == text_of("out")
     save(frame.drop(columns="b b"), name)
     assert "there is no column 'b b'" in refusal(f"predict {name} model out")
 
@@ -122,7 +124,7 @@ def test_the_manner_of_saving_changes_nothing(text, options):
         (CLEAN.replace("kind", "sort"), "no column 'kind'. The header has: 'a', 'sort', 'b'"),
         (CLEAN.replace("b\n", "a\n"), "2 columns are named 'a'"),
         (CLEAN.replace("a,", ",", 1), "a column has no name"),
-        ("kind,a\ncat,2020-01-02\n", "To leave the column out, pass --ignore"),
+        ("kind,a\ncat,2020-01-02\n", "Train with --ignore"),
         ("kind,a\n0.5,1\n1,2\n", "line 2: the label 0.5 is not a whole number"),
         ("a,kind,b", "holds no data"),
         ("", "holds no data"),

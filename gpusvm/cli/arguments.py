@@ -100,7 +100,7 @@ not_negative = number("zero or a positive number", lambda x: 0 <= x < math.inf)
 def read_data(
     path: str, options: Namespace, columns: list[str] | None = None, target: str | None = None
 ) -> Dataset:
-    """A table's ``columns`` are found by name, and ``target`` is read if the table has it."""
+    """A table's ``columns`` are found by name, and ``target`` is read if it is all there."""
     if options.target is None and options.separator is None and plain_suffix(path) not in _TABLES:
         return read_libsvm(path)
     from gpusvm.io.table import Dialect, read_table  # Arrow is optional, and slow to import

@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a model; takes the arguments of svm-train",
     "predict": "apply a model; takes the arguments of svm-predict",
     "scale": "scale features to an interval; takes the arguments of svm-scale",
+    "tune": "scale, search for C and gamma, and save the best model",
     "info": "show the versions, and which device would run and why",
 }
 _HELP = """\
@@ -29,6 +30,7 @@ commands:
 examples:
   gpusvm train -c 8 -g 0.5 train.txt my.model
   gpusvm predict test.txt my.model predictions.txt
+  gpusvm tune --target species iris.csv
   gpusvm train --help
 """.format("\n".join(f"  {name:9}{job}" for name, job in COMMANDS.items()))
 

@@ -27,13 +27,13 @@ from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.multiclass import MOST_CLASSES
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.prediction import column_pickers
 from gpusvm.training.uncertainty import density_marks, laplace_scale
 from gpusvm.training.unpaired import novelty, regression
 
-_MOST_CLASSES = 4096
 _TRY_REGRESSION = "For regression, pass -s 3."
 _FOLDS_FOR_ERRORS = 5
 
@@ -168,8 +168,8 @@ def _read_classes(data: Dataset) -> tuple[Array, Array, list[str] | None]:
     for row in [] if is_text else np.flatnonzero((y % 1 != 0) | (np.abs(y) > 2**53))[:1]:
         raise data.fault(row, f"the label {y[row]:g} is not a whole number. {_TRY_REGRESSION}")
     values, firsts, places = np.unique(y, return_index=True, return_inverse=True)
-    if len(values) > _MOST_CLASSES:
-        cause = f"it has {len(values):,} classes, and at most {_MOST_CLASSES:,} fit."
+    if len(values) > MOST_CLASSES:
+        cause = f"it has {len(values):,} classes, and at most {MOST_CLASSES:,} fit."
         raise FileFault.at(data.path, f"{cause} {_TRY_REGRESSION}")
     if is_text:
         _warn_of_misspelling(values.tolist())

@@ -72,7 +72,7 @@ def from_libsvm(
     path: FileName, content: bytes, n_features: int | None = None, zero_based: bool = False
 ) -> Any:
     given = parse_model(path, content)
-    kernel, (columns, _, names, scaling) = given.kernel, given.extras
+    kernel, (columns, _, names, scaling, last_index) = given.kernel, given.extras
     if len(given.labels) == 1:
         raise FileFault.at(path, "the model has only one class, and an estimator needs two.")
     base = int(not zero_based or kernel.kind == PRECOMPUTED or columns is not None)
@@ -80,9 +80,10 @@ def from_libsvm(
     if features.min(initial=base) < base:
         raise FileFault.at(path, "the model uses index 0. Use load_libsvm with zero_based=True.")
     least_width = int(features.max(initial=base)) + 1 - base
-    width = n_features or (len(columns) if columns else least_width)
+    known_width = len(columns) if columns else last_index and last_index + 1 - base
+    width = n_features or known_width or least_width
     if width < least_width:
-        raise FileFault.at(path, f"the model uses {least_width} features, not {n_features}.")
+        raise FileFault.at(path, f"the model uses {least_width} features, not {width}.")
 
     own, n_vectors = given.vectors, given.vectors.shape[0]
     vectors = csr_array((own.data, own.indices - base, own.indptr), (n_vectors, width))

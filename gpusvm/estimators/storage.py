@@ -1,6 +1,6 @@
 """``save`` and ``load``: a model's pickled state, in a file that can name no code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,6 @@ from sklearn.pipeline import Pipeline
 
 import gpusvm
 from gpusvm.core.kernel import NAMES
-from gpusvm.estimators.base import KernelMachine
 from gpusvm.estimators.libsvm import from_libsvm
 from gpusvm.estimators.linear import LinearMachine
 from gpusvm.estimators.saving import Versioned
@@ -23,7 +22,15 @@ _SCALERS = ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "Stand
 _GUESTS = {"Pipeline": Pipeline, **{name: getattr(preprocessing, name) for name in _SCALERS}}
 _FUNCTION, _RANDOM = "function", "RandomState"
 _LEFT_OUT = object()  # stands for a callable kernel
-_COEFFICIENTS = ("dual_coef_", "intercept_", "support_vectors_", "coef_", "probA_", "probB_")
+_COEFFICIENTS = (
+    "dual_coef_",
+    "intercept_",
+    "support_vectors_",
+    "coef_",
+    "probA_",
+    "probB_",
+    "kernel_weights_",
+)
 
 
 def save(model: Any, path: FileName) -> None:
@@ -90,36 +97,34 @@ def _rebuild(kernel: Any, name: str, state: Any) -> Any:
         raise ValueError("Its state would replace a method.")
     model.__setstate__(state)
     if isinstance(model, Versioned) and hasattr(model, "device_"):
-        _check_fitted(model)
+        for wrong in _misfits(model):
+            raise ValueError(f"The model is damaged: {wrong} does not fit its other arrays.")
     return model
 
 
-def _check_fitted(model: Any) -> None:
+def _misfits(model: Any) -> Iterator[str]:
     """What ``__setstate__``, which checks the shapes that compiled loops rely on, leaves out."""
-    state, wrong = vars(model), []
+    state = vars(model)
     for name in filter(state.__contains__, _COEFFICIENTS):
         values = state[name].data if sparse.issparse(state[name]) else np.asarray(state[name])
         if values.dtype.kind != "f" or not np.isfinite(values).all():
-            wrong.append(name)
+            yield name
     n_classes = len(model.classes_) if is_classifier(model) else 1
     if isinstance(model, LinearMachine):
         n_outputs = 1 if n_classes <= 2 else n_classes
         if np.prod(model.coef_.shape) != n_outputs * model.n_features_in_:
-            wrong.append("coef_")
+            yield "coef_"
         if np.size(model.intercept_) not in (1, n_outputs):
-            wrong.append("intercept_")
-    elif isinstance(model, KernelMachine):
-        if len(model.n_support_) != n_classes:
-            wrong.append("classes_")
-        if len({len(state.get(name, ())) for name in ("probA_", "probB_")}) > 1 or len(
-            state.get("probA_", ())
-        ) not in (0, len(model.intercept_)):
-            wrong.append("probA_")
-        kind, *numbers = model._fitted_kernel
+            yield "intercept_"
+        return
+    if len(model.n_support_) != n_classes:
+        yield "classes_"
+    sizes = {len(state.get(name, ())) for name in ("probA_", "probB_")}
+    if sizes not in ({0}, {len(model.intercept_)}):
+        yield "probA_"
+    for kind, *numbers in state.get("_fitted_kernels", [model._fitted_kernel]):
         if kind not in range(len(NAMES)) or not np.isfinite(numbers).all():
-            wrong.append("the kernel")
-    if wrong:
-        raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
+            yield "the kernel"
 
 
 def _refusal(value: Any) -> str:

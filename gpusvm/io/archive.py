@@ -8,7 +8,8 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,9 @@ class _Encoder:
             return ["float", str(value)]
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, dict):
+        if isinstance(value, PurePath):
+            return ["path", str(value)]
+        if isinstance(value, Mapping):
             return ["dict", [self._each(item) for item in value.items()]]
         if type(value) in _SEQUENCES.values():
             return [kind, self._each(value)]
@@ -116,6 +119,8 @@ class _Decoder:
         kind, content = node
         if kind == "float":
             return float(content)
+        if kind == "path":
+            return Path(content)
         if kind == "scalar":
             return self.decode(content)[()]
         if kind == "array":

@@ -45,6 +45,7 @@ class Extras(NamedTuple):
     target: str | None = None
     class_names: list[str] | None = None  # of the labels 0, 1, ...
     scaling: Scaling | None = None
+    last_index: int | None = None  # of the data before it was scaled
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,7 @@ class _Header:
             given = json.loads(self.text("gpusvm"))
             later = given["format"] > _EXTRAS_FORMAT
             extras = Extras() if later else _extras_from_json(given)
-        except (ValueError, TypeError, LookupError, RecursionError) as error:
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
             raise self.fault("gpusvm", f"cannot be read ({error})") from None
         if later:
             raise FileFault.at(self._path, "the model is from a later gpusvm. Upgrade it.")
@@ -244,4 +245,5 @@ def _extras_from_json(given: dict[str, Any]) -> Extras:
         ranges = np.array(scaling["ranges"], float).reshape(-1, 3)
         scaling = checked_scaling(Interval(*map(float, scaling["interval"])), ranges)
     columns, names = (None if each is None else [*map(str, each)] for each in (columns, names))
-    return Extras(columns, None if target is None else str(target), names, scaling)
+    last_index = None if given["last_index"] is None else int(given["last_index"])
+    return Extras(columns, None if target is None else str(target), names, scaling, last_index)

@@ -40,7 +40,10 @@ def read_table(
     columns: list[str] | None = None,
     needs_target: bool = True,
 ) -> Dataset:
-    """The features are ``columns``, in that order, or else all but the target and the ignored."""
+    """The features are ``columns``, in that order, or else all but the target and the ignored.
+
+    Unless ``needs_target``, a target that is absent or has empty cells is left unread.
+    """
     with reading(path) as stream:
         content = stream.read()
     is_parquet = plain_suffix(path) == ".parquet"
@@ -53,7 +56,8 @@ def read_table(
     named = [(n, c) for n, c in zip(names, cells, strict=True) if n or c.null_count < len(c)]
     by_name = {name: c.take(rows) if len(rows) < len(c) else c for name, c in named}
 
-    target = target if needs_target or target in by_name else None
+    if not needs_target and (target not in by_name or by_name[target].null_count):
+        target = None  # rows that wait for their predictions
     wanted = [*([] if target is None else [target]), *(ignored if columns is None else columns)]
     if columns is None:
         columns = [name for name in by_name if name not in wanted]
@@ -230,7 +234,7 @@ def _feature(data: Dataset, name: str, column: Any, decimal: str) -> Array:
         if np.isfinite(number_or_nan(str(cell).replace(",", "."))) and decimal == ".":
             cure = " For decimal commas, pass --decimal ','. Thousands must not be grouped."
         else:
-            cure = "" if np.isfinite(numbers).any() else " To leave the column out, pass --ignore."
+            cure = "" if np.isfinite(numbers).any() else " Train with --ignore to leave it out."
         raise data.fault(row, f"{quoted(cell)} in {where} is not a finite number.{cure}")
     return numbers
 

@@ -1,0 +1,191 @@
+"""``gpusvm tune``, in place of LIBSVM's easy.py and grid.py."""
+
+import os
+import sys
+from argparse import ArgumentTypeError, Namespace
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpusvm
+from gpusvm.cli.arguments import Parser, check_output, finite, read_data, reporter
+from gpusvm.cli.predict import predict_to_file
+from gpusvm.cli.scale import checked_interval
+from gpusvm.cli.task import Task
+from gpusvm.cli.train import add_model_options, check_model_options, default_output
+from gpusvm.core.kernel import NAMES, POLY, PRECOMPUTED, RBF, SIGMOID
+from gpusvm.io.dataset import Dataset
+from gpusvm.io.files import STANDARD_STREAM, FileFault, writing
+from gpusvm.io.libsvm_model import CLASSIFIERS, NU_SVC, ONE_CLASS, write_model
+from gpusvm.io.scaling import Scaling
+
+_MOST_VALUES = 1000  # of one parameter
+_SPARSE = 0.25  # the share of nonzeros below which scaling keeps zeros zero
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "tune",
+        "training_file [test_file]",
+        "Scale the data, search for C and gamma by cross-validation, and save the best model\n"
+        "with its scaling. Giving -c or -g fixes that parameter.",
+        "  gpusvm tune train.txt test.txt        writes train.txt.model and test.txt.predict\n"
+        "  gpusvm tune -log2c -1,7,1 -log2g -5,1,1 --heat-map search.png train.txt\n"
+        "  gpusvm tune -s 3 --target price --model houses.model houses.csv",
+    )
+    add = parser.add_argument
+    add("training_file", help="- is standard input")
+    add("test_file", nargs="?", help="predicted into its name plus .predict, here")
+    add("-o", "--model", metavar="FILE", help="default: the training file's name plus .model, here")
+    for name, default in (("log2c", "-5,15,2"), ("log2g", "3,-15,-2")):
+        text = f"the powers of two to try, or null (default {default})"
+        add(f"-{name}", f"--{name}", type=_powers, default=default, metavar="A,Z,STEP", help=text)
+    add("-l", "--lower", type=finite, metavar="X", help="of scaling (default -1, or 0 if sparse)")
+    add("-u", "--upper", type=finite, default=1.0, metavar="X", help="of scaling (default 1)")
+    add("--no-scale", action="store_true", help="use the features as they are")
+    add("--heat-map", metavar="FILE", help=f"draw the scores, as {', '.join(_PICTURES)}")
+    add_model_options(parser, "the number of folds (default 5)")
+    parser.set_defaults(folds=5, cost=None)
+    return parser
+
+
+def run(options: Namespace) -> None:
+    grid = _grid(options)
+    options.cost = options.cost or 1.0
+    check_model_options(options)
+    model_file = options.model or default_output(options.training_file, ".model")
+    output_file = options.test_file and default_output(options.test_file, ".predict")
+    for path in filter(None, (model_file, output_file, options.heat_map)):
+        check_output(path, options.training_file, options.test_file)
+    if options.heat_map:
+        _check_heat_map(options.heat_map, grid)
+    say = reporter(options, model_file)
+
+    data = read_data(options.training_file, options)
+    test = options.test_file and _read_test_file(options, data)
+    scaling = None if options.no_scale or options.kernel == PRECOMPUTED else _scaling(data, options)
+    carried: dict[str, Any] = {}
+    if scaling:
+        carried = {"scaling": scaling, "last_index": data.X.shape[1] - 1}
+        say(f"Scaling to [{scaling.interval.lower:g}, {scaling.interval.upper:g}]")
+        data = replace(data, X=scaling.apply(data.X))
+    task = Task(data, options)
+    search = _search(task, grid)
+    best, score = search.best_params_, search.best_score_
+    options.cost, options.gamma = best.get("C", options.cost), best.get("gamma", options.gamma)
+    found = ", ".join(f"{name[0].lower()}={value!r}" for name, value in best.items())
+    measure = f"rate={100 * score:g}" if task.kind in CLASSIFIERS else f"MSE={-score:g}"
+    print(
+        f"Best {found} CV {measure}",
+        file=sys.stderr if model_file == STANDARD_STREAM else sys.stdout,
+    )
+
+    model, _ = Task(data, options).train()
+    model = replace(model, extras=model.extras._replace(**carried))
+    write_model(model_file, model)
+    say(f"Output model: {model_file}")
+    if options.heat_map:
+        _draw(search, options.heat_map)
+    if test:
+        lines = predict_to_file(model, test, options, output_file)
+        say("\n".join([*lines, f"Output prediction: {output_file}"]))
+
+
+def _powers(text: str) -> list[float]:
+    if text == "null":
+        return []
+    if len(parts := text.split(",")) != 3:
+        raise ArgumentTypeError(f"must be first,last,step or null, not {text!r}")
+    first, last, step = map(finite, parts)
+    if (
+        not step
+        or not 0 <= (last - first) / step < _MOST_VALUES
+        or max(map(abs, (first, last))) > 500
+    ):
+        raise ArgumentTypeError(
+            f"{text!r} must lead from first to last, within ±500, in under {_MOST_VALUES} steps"
+        )
+    return sorted(2 ** (first + step * k) for k in range(int((last - first) / step + 1e-9) + 1))
+
+
+def _grid(options: Namespace) -> dict[str, list[float]]:
+    """In rising order, so that a tie goes to the smoothest model."""
+    if options.svm_type == ONE_CLASS:
+        raise ValueError("one_class has no labels to score a search by.")
+    grid = {}
+    if options.log2c and options.cost is None and options.svm_type != NU_SVC:
+        grid["C"] = options.log2c
+    if options.log2g and options.gamma is None and options.kernel in (POLY, RBF, SIGMOID):
+        grid["gamma"] = options.log2g
+    if not grid:
+        raise ValueError("these options leave neither C nor gamma to search. Use gpusvm train.")
+    return grid
+
+
+def _read_test_file(options: Namespace, training: Dataset) -> Dataset:
+    if options.test_file != STANDARD_STREAM and not os.path.exists(options.test_file):
+        raise FileFault.at(options.test_file, "no such test file. To name the model, pass --model.")
+    return read_data(options.test_file, options, training.columns, training.target)
+
+
+def _scaling(data: Dataset, options: Namespace) -> Scaling:
+    n_rows, width = data.X.shape
+    lower = 0.0 if data.X.nnz < _SPARSE * n_rows * (width - 1) else -1.0
+    lower = lower if options.lower is None else options.lower
+    return Scaling.of(data.X, checked_interval(lower, options.upper))
+
+
+def _search(task: Task, grid: dict[str, list[float]]) -> Any:
+    from gpusvm.estimators.assembly import KERNEL_MACHINES  # after the checks, as it is slow
+
+    options, kernel, classifies = task.options, task.kernel, task.kind in CLASSIFIERS
+    if len(task.labels) == 1:
+        raise FileFault.at(task.data.path, "it has only one class, so there is nothing to tune.")
+    estimator = KERNEL_MACHINES[task.kind](
+        kernel=NAMES[kernel.kind],
+        gamma=kernel.gamma,
+        coef0=kernel.coef0,
+        degree=kernel.degree,
+        tol=options.tol,
+        shrinking=bool(options.shrinking),
+        cache_size=options.cache_size or "auto",
+        device=options.device,
+    )
+    own = {"C": options.cost, "nu": options.nu, "epsilon": options.epsilon}
+    if options.weight:
+        own["class_weight"] = dict(zip(task.classes.tolist(), task.weights.tolist(), strict=True))
+    estimator.set_params(**{name: own[name] for name in own.keys() & estimator.get_params()})
+    every_row = np.arange(len(task.targets))
+    search = gpusvm.GridSearchCV(
+        estimator,
+        grid,
+        scoring="accuracy" if classifies else "neg_mean_squared_error",
+        cv=[(np.delete(every_row, rows), rows) for rows in task.draw_folds(options.folds)],
+        refit=False,
+        error_score="raise",
+        verbose=task.shows_progress,
+    )
+    return search.fit(task.training_matrix(), task.classes if classifies else task.targets)
+
+
+def _check_heat_map(path: str, grid: dict[str, list[float]]) -> None:
+    if len(grid) < 2:
+        raise ValueError("a heat map needs a search over both C and gamma.")
+    if Path(path).suffix.lower() not in _PICTURES:
+        raise ValueError(f"the heat map's name must end in one of {', '.join(_PICTURES)}.")
+    import_module("gpusvm.plot")  # fails now, not after the search, if matplotlib is absent
+
+
+def _draw(search: Any, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    from gpusvm.plot import search_heat_map
+
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    search_heat_map(search, figure.subplots())
+    with writing(path) as stream:
+        figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=120)

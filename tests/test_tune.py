@@ -1,0 +1,119 @@
+"""gpusvm tune, against the same steps taken one by one."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gpusvm
+from tests.command_line import (
+    in_scratch_folder,  # noqa: F401
+    libsvm,
+    refusal,
+    run,
+    text_of,
+    write_data,
+)
+from tests.support import blobs
+
+pytestmark = pytest.mark.host_only
+
+GRID = "-log2c -1,3,2 -log2g 1,-3,-2"
+
+
+@pytest.fixture(autouse=True)
+def rows(in_scratch_folder):  # noqa: F811
+    """The test rows. Features differ widely in scale, and one is constant in training."""
+    X, y = blobs(140, 4, 3, separation=2.5)
+    X = X * [1, 1000, 0.01, 1] + [0, 5000, 0, 0]
+    X[:100, 3] = 7
+    write_data("train", X[:100], y[:100])
+    write_data("test", X[100:], y[100:])
+    return X[100:]
+
+
+@pytest.mark.parametrize("options", ["", "-w1 3", "-s 3 -p 0.2", "-t 1 -d 2 -r 1"])
+def test_it_finds_what_scaling_and_cross_validating_by_hand_do(options, rows):
+    options += " -e 1e-6 -v 4"
+    report = run(f"tune {GRID} {options} train test")
+    run("scale -s range -o train.scaled train")
+    run("scale -r range -o test.scaled test")
+    sign, scores = -1 if "-s 3" in options else 1, {}
+    for C in (0.5, 2.0, 8.0):
+        for gamma in (0.125, 0.5, 2.0):
+            line = run(f"train {options} -c {C} -g {gamma} train.scaled").split("\n")[0]
+            scores[C, gamma] = float(line.split()[-1].rstrip("%"))
+    found = re.search(r"Best c=(.*), g=(.*) CV \w+=(.*)", report).groups()
+    C, gamma, score = map(float, found)
+    assert score == pytest.approx(scores[C, gamma], rel=1e-4)
+    assert sign * scores[C, gamma] == max(sign * each for each in scores.values())
+
+    libsvm(f"train {options.replace('-v 4', '')} -c {C} -g {gamma} train.scaled by_hand")
+    expected = libsvm("predict test.scaled by_hand expected")
+    assert expected.split(" = ")[0] in report
+    run("predict test train.model again")
+    for predicted in (
+        *map(np.loadtxt, ("test.predict", "again")),
+        gpusvm.load("train.model").predict(rows),
+    ):
+        assert_allclose(predicted, np.loadtxt("expected"), atol=1e-3)
+
+
+def test_svm_predict_refuses_a_model_whose_scaling_it_would_miss():
+    run(f"tune {GRID} train")
+    assert subprocess.run(["svm-predict", "test", "train.model", "out"]).returncode == 1
+    run(f"tune {GRID} --no-scale train")
+    assert "Accuracy" in libsvm("predict test train.model out")
+
+
+def test_a_table_with_probabilities_and_a_heat_map():
+    X, y = blobs(60, 3, separation=5)
+    frame = pd.DataFrame(X * [1, 1e4, 1], columns=list("abc")).assign(y=np.array(["no", "yes"])[y])
+    frame.to_csv("t.csv", index=False)
+    frame[list("cba")].to_csv("new.csv", index=False)
+    run(f"tune {GRID} -b 1 --target y --heat-map map.svg --model m t.csv new.csv")
+    assert "<svg" in text_of("map.svg")
+    output = pd.read_csv("new.csv.predict", sep=" ")
+    assert output.labels.tolist() == frame.y.tolist()
+    chances = gpusvm.load("m").predict_proba(frame[list("abc")])
+    assert_allclose(chances, output[["no", "yes"]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "searched"),
+    [("-t 0", "c"), ("-g 1", "c"), ("-log2g null", "c"), ("-c 2", "g"), ("-s 1", "g")],
+)
+def test_only_free_parameters_are_searched(options, searched):
+    assert re.fullmatch(
+        rf"Best {searched}=[\d.]+ CV rate=.*\n", run(f"tune -q {GRID} {options} train")
+    )
+
+
+def test_sparse_data_stays_sparse_and_a_precomputed_kernel_unscaled():
+    Path("sparse").write_text("".join(f"{k % 2} {k % 2 + 1}:3 {10**8 + k}:2\n" for k in range(20)))
+    assert "Scaling to [0, 1]" in run(f"tune {GRID} sparse")
+    X, y = blobs(30, separation=4)
+    write_data("gram", np.column_stack([np.arange(1, 31), X @ X.T]), y, first_index=0)
+    assert "(30/30)" in run(f"tune {GRID} -t 4 gram gram")
+    assert text_of("gram.model").startswith("svm_type")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train my.model", "To name the model, pass --model"),
+        ("-s 2 train", "no labels to score"),
+        ("-t 0 -c 1 train", "neither C nor gamma"),
+        ("-log2c 1,5,-1 train", "must lead from first to last"),
+        ("-log2c 1,5 train", "first,last,step"),
+        ("-t 0 --heat-map a.png train", "over both C and gamma"),
+        ("--heat-map a.doc train", "must end in one of"),
+        ("--model test train test", "would be overwritten"),
+    ],
+)
+def test_mistakes(line, cause):
+    assert cause in refusal(f"tune {line}")
