@@ -120,10 +120,11 @@ class TextbookSMO:
 
     def _platt(self) -> Iterator[None]:
         """Sweeps the free vectors until they settle, then all samples, and so on."""
+        everyone = self.random.permutation(len(self.y))  # they come sorted by class
         examine_all = True
         while self.gap() > self.tol:
             changed = False
-            for j in range(len(self.y)) if examine_all else self.free().tolist():
+            for j in (everyone if examine_all else self.free()).tolist():
                 if self.violates(j) and any(self.take_step(i, j) for i in self._partners(j)):
                     changed = True
                     yield
