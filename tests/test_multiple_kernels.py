@@ -7,8 +7,7 @@ from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from gpusvm import SVC
-from gpusvm.estimators.multiple_kernels import MultipleKernelSVC
+from gpusvm import SVC, MultipleKernelSVC
 from gpusvm.training import multiple_kernels, tables
 from tests.support import blobs, documents
 

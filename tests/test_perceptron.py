@@ -5,8 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
 
-from gpusvm import SVC
-from gpusvm.estimators.stepwise import KernelPerceptron
+from gpusvm import SVC, KernelPerceptron
 from tests.support import KERNELS, blobs, documents
 
 pytestmark = pytest.mark.filterwarnings("ignore:The perceptron was stopped")

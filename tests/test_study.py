@@ -11,9 +11,7 @@ from sklearn.base import clone
 from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpusvm import plot
-from gpusvm.estimators.multiple_kernels import MultipleKernelSVC
-from gpusvm.estimators.stepwise import KernelPerceptron, TextbookSVC
+from gpusvm import KernelPerceptron, MultipleKernelSVC, TextbookSVC, load, plot, save
 from tests.support import blobs
 
 pytestmark = [
@@ -31,20 +29,15 @@ def test_check_estimator(model):
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-def is_plain(value):
-    if isinstance(value, dict | list | tuple):
-        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, np.ndarray | int | float | str | None)
-
-
 @pytest.mark.parametrize("model", ALL, ids=repr)
-def test_the_state_is_plain_and_gives_the_same_model(model):
+def test_a_saved_or_pickled_model_is_the_same(model, tmp_path):
     X, y = blobs(60, n_classes=3)
-    options = {"history": True} if model in STEPWISE else {"kernels": [{}, {"columns": [1, 2]}]}
+    options = {"history": True} if model in STEPWISE else {"kernels": [{}, {"columns": slice(2)}]}
     model = clone(model).set_params(**options).fit(X, y)
-    assert is_plain(model.__getstate__())
-    loaded = pickle.loads(pickle.dumps(model))
-    np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
+    save(model, tmp_path / "model")
+    for loaded in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
+        np.testing.assert_equal(getattr(loaded, "history_", 0), getattr(model, "history_", 0))
 
 
 @pytest.mark.parametrize("model", ALL, ids=repr)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from gpusvm import SVC
-from gpusvm.estimators.stepwise import TextbookSVC
+from gpusvm import SVC, TextbookSVC
 from gpusvm.training import tables
 from gpusvm.training.textbook import SELECTIONS, TextbookSMO
 from tests.support import blobs, documents

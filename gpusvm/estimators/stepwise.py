@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import RandomState
-from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
@@ -39,25 +38,13 @@ _TEMPORARY_TABLES = 4  # that NumPy holds at once while it computes one
 class StepwiseClassifier(KernelClassifier):
     """Trains each class pair by a Learner of training/stepwise.py."""
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **KernelClassifier._parameter_constraints,
-        "history": ["boolean"],
-    }
     probability, shrinking, verbose = False, False, False
-    history: bool
 
     def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
         """What makes the learner of a class pair; and the kernel and device that it uses."""
         raise NotImplementedError
 
-    def _verdict(self, fit: Fit) -> str | None:
-        """Why the fit stopped short, if it did."""
-        raise NotImplementedError
-
-    def fit(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
-    ) -> Self:
-        """Fit on X (samples, features) and y (samples,). ``eval_set`` is for ``history_``."""
+    def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
         with fitting(self):
             recorder = Recorder(self, X, y, eval_set)
             rows, targets = self._read_training_set(X, y)
@@ -68,14 +55,11 @@ class StepwiseClassifier(KernelClassifier):
             random, max_steps = check_random_state(self.random_state), self._settings().max_steps
             stops = checkpoints if self.history else lambda: [sys.maxsize]
             for fit in fits_on_the_way(pairs, learners, random, max_steps, stops):
-                verdict = self._verdict(fit)
                 self._adopt(fit, kernel, rows.shape, device)
                 self._keep_vectors(rows, fit.support)
                 if self.history:
                     recorder.record(fit.steps.max(), fit.objectives.sum(), fit.gaps.max())
-            self.fit_status_ = int(verdict is not None)
-            if verdict:
-                warnings.warn(verdict, ConvergenceWarning, stacklevel=2)
+            self._judge(fit)
         return self
 
 
@@ -122,9 +106,6 @@ class TextbookSVC(StepwiseClassifier):
 
         return learner, kernel, "cpu"
 
-    def _verdict(self, fit: Fit) -> str | None:
-        return fit.verdict(self.tol, self._settings().max_steps, self.C)
-
 
 class KernelPerceptron(StepwiseClassifier):
     """The dual perceptron, worst mistake first, on the kernels and class pairs of ``SVC``.
@@ -166,14 +147,15 @@ class KernelPerceptron(StepwiseClassifier):
         options = {"learning_rate": self.learning_rate, "keep_best": self.iterate == "best"}
         return partial(Perceptron, solver, **options), solver.kernel, backend.name
 
-    def _verdict(self, fit: Fit) -> str | None:
+    def _judge(self, fit: Fit) -> None:
         fit.verdict(np.inf, None, None)  # raises if it overflowed
-        if fit.steps.max() < self.max_iter:
-            return None
-        return (
-            f"The perceptron was stopped after max_iter={self.max_iter} mistakes. Raise max_iter "
-            "or, if the classes overlap, use SVC."
-        )
+        self.fit_status_ = int(fit.steps.max() >= self.max_iter)
+        if self.fit_status_:
+            message = (
+                f"The perceptron was stopped after max_iter={self.max_iter} mistakes. Raise "
+                "max_iter or, if the classes overlap, use SVC."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
         super()._adopt(fit, kernel, shape, device)
