@@ -9,7 +9,7 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
 COPY pyproject.toml README.md /src/
 COPY gpusvm /src/gpusvm
 COPY kernels_cuda /src/kernels_cuda
-RUN pip install --no-cache-dir "/src[${CUDA_EXTRA}]" \
+RUN pip install --no-cache-dir "/src[${CUDA_EXTRA},plot,tables]" \
     && useradd --create-home --uid 1000 gpusvm
 
 USER 1000

@@ -177,7 +177,8 @@ def test_a_test_file_may_drift_from_the_training_file(kernel, first_index):
     run(f"train -s 3 {kernel} train a")
     for text in ("1 1:0.5\n0 2:1", "1\n2", "1 0:2 1:1\n2 3:1", "1 1:1 9:2\n0 2000000000:1"):
         Path("test").write_text(text + "\n")
-        run("predict test a ours")
+        warned = "uses index 0" in attempt("predict test a ours").err
+        assert warned == (first_index == 1 and " 0:" in text)
         libsvm("predict test a theirs")
         assert_allclose(np.loadtxt("ours"), np.loadtxt("theirs"), atol=1e-10)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import BaseEstimator, is_classifier
@@ -19,8 +19,9 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import gpusvm
 from gpusvm import load, save
+from gpusvm.io.archive import ARCHIVE_VERSION
 from tests.command_line import in_scratch_folder, refusal, run, write_data  # noqa: F401
-from tests.support import NAMES, blobs
+from tests.support import NAMES, ROOT, blobs
 
 pytestmark = pytest.mark.host_only
 
@@ -69,6 +70,32 @@ def test_every_model_is_listed():
     assert {name for name in exports if hasattr(exports[name], "to_sklearn")} == set(EVERY_MODEL)
 
 
+@pytest.mark.parametrize("version", range(1, ARCHIVE_VERSION + 1))
+def test_saved_samples_predict_as_they_did(version):
+    folder = ROOT / "tests" / "saved" / f"archive-{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    rows = np.array(expected.pop("rows"))
+    assert len(expected) >= 10
+    for name, answers in expected.items():
+        model = load(folder / f"{name}.gpusvm")
+        assert vars(model).keys() >= type(model)().get_params().keys()
+        for method, values in answers.items():
+            assert getattr(model, method)(rows) == pytest.approx(np.array(values), abs=1e-9)
+
+
+def test_a_saved_sample_of_tune_predicts_as_it_did():
+    Path("model").write_bytes((ROOT / "tests" / "saved" / "tuned-1.model").read_bytes())
+    Path("new.csv").write_text("w,v,u\n1,-200,0.5\n-2,150,1\n")
+    lines = run("predict -b 1 new.csv model -").splitlines()
+    assert lines == [
+        "labels a b c",
+        "a 0.696375 0.201538 0.102087",
+        "b 0.0859452 0.463242 0.450813",
+    ]
+    chances = load("model").predict_proba(pd.read_csv("new.csv")[["u", "v", "w"]])
+    assert_allclose(chances[:, 0], [0.696375, 0.0859452], atol=1e-6)
+
+
 def test_unusual_models():
     random_state = np.random.RandomState(3)
     options = {"class_weight": {np.int64(1): 2}, "C": np.inf, "gamma": np.float32(0.5)}
@@ -79,6 +106,7 @@ def test_unusual_models():
     assert_travels(gpusvm.SVC(history=True, warm_start=True).fit(X, Y, eval_set=(X, Y)), X)
     kernels = [{"columns": each} for each in (slice(2), range(1, 5, 2), [0, 4], X[0] > 0)]
     assert_travels(gpusvm.MultipleKernelSVC(kernels).fit(X, Y), X)
+    assert_travels(gpusvm.SVR(checkpoint=Path("progress")).fit(X, Y), X)
     assert_travels(make_pipeline(StandardScaler(), gpusvm.SVC()).fit(X, Y), X)
 
 

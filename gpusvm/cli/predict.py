@@ -90,7 +90,12 @@ def _rows_for(model: LibsvmModel, data: Dataset) -> csr_array:
             "Set other columns aside with --target and --ignore."
         )
         raise FileFault.at(data.path, cause)
-    return model.extras.scaling.apply(data.X) if model.extras.scaling else data.X
+    scaling = model.extras.scaling
+    known = scaling.features if scaling else model.vectors.indices
+    if model.kernel.kind != PRECOMPUTED and known.size and known.all() and not data.X.indices.all():
+        message = f"{data.path} uses index 0 and the model does not: check that both count from 1."
+        warnings.warn(message, stacklevel=1)
+    return scaling.apply(data.X) if scaling else data.X
 
 
 def _scores(model: LibsvmModel, data: Dataset, predicted: Array) -> Iterator[str]:
