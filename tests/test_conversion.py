@@ -152,12 +152,14 @@ def test_what_cannot_be_converted_is_refused():
         *((name, {}) for name in NAMES),
         ("SVC", {"n_classes": 2, "kernel": "poly"}),
         ("SVC", {"probability": True}),
+        ("SVC", {"form": sparse.csr_matrix}),
     ],
 )
 def test_onnx_export(name, options):
     skl2onnx, onnxruntime = map(pytest.importorskip, ("skl2onnx", "onnxruntime"))
     onnxruntime.disable_telemetry_events()
-    model, X = fitted(gpusvm, name, form=np.float32, **options)
+    model, X = fitted(gpusvm, name, **options)
+    X = sparse.csr_array(X).toarray().astype(np.float32)
     settings = {"zipmap": False} if options.get("probability") else None
     graph = skl2onnx.to_onnx(model.to_sklearn(), X[:1], options=settings).SerializeToString()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])

@@ -126,6 +126,8 @@ def test_the_manner_of_saving_changes_nothing(text, options):
         (CLEAN.replace("a,", ",", 1), "a column has no name"),
         ("kind,a\ncat,2020-01-02\n", "Train with --ignore"),
         ("kind,a\n0.5,1\n1,2\n", "line 2: the label 0.5 is not a whole number"),
+        ('a,kind\n1,cat\n2,"dog\n3,cat\n', "line 3: a quote is left open"),
+        ("kind,a\ncat,2020_01\n", "'2020_01' in column 'a' is not a finite"),
         ("a,kind,b", "holds no data"),
         ("", "holds no data"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -197,6 +199,5 @@ def test_labels_stay_text_in_what_is_written():
 
 
 def test_without_arrow_the_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "gpusvm.io.table", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "[tables] extra" in refusal("train --target kind t.csv")

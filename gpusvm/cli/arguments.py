@@ -7,6 +7,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from gpusvm.backends.choice import is_device_name
@@ -103,7 +104,10 @@ def read_data(
     """A table's ``columns`` are found by name, and ``target`` is read if it is all there."""
     if options.target is None and options.separator is None and plain_suffix(path) not in _TABLES:
         return read_libsvm(path)
-    from gpusvm.io.table import Dialect, read_table  # Arrow is optional, and slow to import
+    if find_spec("pyarrow") is None:
+        raise ImportError("tables need pyarrow: install gpusvm with its [tables] extra.")
+    from gpusvm.io.table import read_table
+    from gpusvm.io.table_formats import Dialect
 
     dialect = Dialect(options.separator, options.decimal, options.skip_lines)
     insists = options.target not in (None, target)

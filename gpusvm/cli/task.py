@@ -1,4 +1,4 @@
-"""svm-train's options applied to a data file: its labels, its jobs, and the models they give."""
+"""svm-train's options applied to a data file: its jobs and folds, and the models they give."""
 
 import sys
 import warnings
@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from gpusvm.cli.inference import decisions, predictions
+from gpusvm.cli.labels import class_weights, read_classes
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
-from gpusvm.io.dataset import Dataset, loosely, number_or_nan
-from gpusvm.io.files import FileFault, quoted
+from gpusvm.io.dataset import Dataset
+from gpusvm.io.files import FileFault
 from gpusvm.io.libsvm_model import (
     CLASSIFIERS,
     NU_SVC,
@@ -27,14 +28,12 @@ from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
-from gpusvm.training.multiclass import MOST_CLASSES
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.prediction import column_pickers
 from gpusvm.training.uncertainty import density_marks, laplace_scale
 from gpusvm.training.unpaired import novelty, regression
 
-_TRY_REGRESSION = "For regression, pass -s 3."
 _FOLDS_FOR_ERRORS = 5
 
 
@@ -48,8 +47,8 @@ class Task:
         self.labels, self.weights = np.empty(0, np.int64), np.ones(n_rows)
         self.classes = np.zeros(n_rows, np.intp)  # each row's place in labels
         if self.kind in CLASSIFIERS:
-            self.labels, self.classes, names = _read_classes(data)
-            self.weights = _class_weights(options.weight, self.labels, names)[self.classes]
+            self.labels, self.classes, names = read_classes(data)
+            self.weights = class_weights(options.weight, self.labels, names)[self.classes]
             self.targets = self.labels[self.classes]
         elif self.kind == ONE_CLASS and (data.y is None or data.has_text_labels()):
             self.targets = np.ones(n_rows)
@@ -68,9 +67,8 @@ class Task:
         if len(self.labels) == 1:
             warnings.warn("the training data has only one class.", stacklevel=1)
             arrays = (np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0), self.labels)
-            return LibsvmModel(
-                self.kind, self.kernel, self.data.X[:0], *arrays, extras=self._extras
-            ), None
+            vectors = self.data.X[:0]
+            return LibsvmModel(self.kind, self.kernel, vectors, *arrays, extras=self._extras), None
         job, wanted = self._job(self.weights), self.options.probability
         needs_folds = wanted and self.kind in REGRESSORS
         solver = self._solver(1 + needs_folds * _FOLDS_FOR_ERRORS)
@@ -159,43 +157,6 @@ class Task:
         return LibsvmModel(
             self.kind, self.kernel, vectors, *arrays, prob_a, prob_b, extras=self._extras
         )
-
-
-def _read_classes(data: Dataset) -> tuple[Array, Array, list[str] | None]:
-    """The labels in LIBSVM's order, each row's place among them, and their names if text."""
-    is_text = data.has_text_labels()
-    y = np.asarray(data.y) if is_text else data.numeric_targets()
-    for row in [] if is_text else np.flatnonzero((y % 1 != 0) | (np.abs(y) > 2**53))[:1]:
-        raise data.fault(row, f"the label {y[row]:g} is not a whole number. {_TRY_REGRESSION}")
-    values, firsts, places = np.unique(y, return_index=True, return_inverse=True)
-    if len(values) > MOST_CLASSES:
-        cause = f"it has {len(values):,} classes, and at most {MOST_CLASSES:,} fit."
-        raise FileFault.at(data.path, f"{cause} {_TRY_REGRESSION}")
-    if is_text:
-        _warn_of_misspelling(values.tolist())
-        return np.arange(len(values)), places, values.tolist()
-    order = np.array([1, 0]) if values.tolist() == [-1, 1] else np.argsort(firsts)
-    return values[order].astype(np.int64), np.argsort(order)[places], None
-
-
-def _warn_of_misspelling(names: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        if (like := seen.setdefault(loosely(name), name)) != name:
-            warnings.warn(f"{quoted(like)} and {quoted(name)} count as two classes.", stacklevel=1)
-            return
-
-
-def _class_weights(given: list[list[str]], labels: Array, names: list[str] | None) -> Array:
-    weights = np.ones(len(labels))
-    for label, text in given:
-        if not 0 <= (weight := number_or_nan(text)) < np.inf:
-            raise ValueError(f"the weight of class {label!r} must be 0 or more, not {text!r}.")
-        chosen = labels == number_or_nan(label) if names is None else np.array(names) == label
-        if not chosen.any():
-            warnings.warn(f"a weight is given for {label!r}, which is not a class.", stacklevel=1)
-        weights[chosen] *= weight
-    return weights
 
 
 def _checked_serials(data: Dataset) -> Array:

@@ -72,7 +72,7 @@ def from_sklearn(model: Any, *, device: str = "auto") -> Any:
     arrays = (model.support_, model.n_support_, as_dense(model._dual_coef_), model._intercept_)
     if is_classifier(model) and len(model.n_support_) != len(model.classes_):
         raise ValueError("scikit-learn dropped a class of weight zero, and mislabels the others.")
-    fit = foreign_fit(*arrays, (model._probA[: len(model._probB)], model._probB))
+    fit = foreign_fit(*arrays, (model._probA, model._probB) if is_classifier(model) else ((), ()))
     assemble(twin, fit, kernel, canonical(model.support_vectors_), shape)
     return _copy_attributes(model, twin, _SHARED)
 

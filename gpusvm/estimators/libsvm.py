@@ -100,9 +100,8 @@ def from_libsvm(
         model.classes_, model.class_weight_ = classes[order], np.ones(len(order))
         if kernel.kind != PRECOMPUTED:
             fit.support.sort()
-    assemble(
-        model, fit, kernel, vectors, (width if kernel.kind == PRECOMPUTED else n_vectors, width)
-    )
+    n_rows = width if kernel.kind == PRECOMPUTED else n_vectors
+    assemble(model, fit, kernel, vectors, (n_rows, width))
     first = model if scaling is None else _scaler(scaling, base, width)
     if columns:
         first.feature_names_in_ = np.array(columns, object)

@@ -46,7 +46,7 @@ class Dataset:
 
 def number_or_nan(text: str) -> float:
     try:
-        return float(text)
+        return np.nan if "_" in text else float(text)
     except ValueError:
         return np.nan
 
