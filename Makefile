@@ -6,7 +6,7 @@ RUN := $(VENV)/bin/python
 GPU_EXTRA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p' \
 	| awk '{ print ($$1 >= 13 ? "cuda13" : "cuda12") }')
 
-.PHONY: demo test lint bench gpu-check clean
+.PHONY: demo test lint bench gpu-budget gpu-check clean
 
 demo: $(VENV)/.with-$(or $(GPU_EXTRA),core)
 	$(RUN) -m gpusvm.demo
@@ -22,6 +22,9 @@ lint: $(VENV)/.with-lint
 
 bench: $(VENV)/.with-bench $(VENV)/.with-$(or $(GPU_EXTRA),core)
 	$(RUN) -m bench $(ARGS)
+
+gpu-budget: $(VENV)/.with-test
+	@$(RUN) -m bench.gpu_budget $(ARGS)
 
 # Installs nothing, so that it works with no network: PYTHON must already have the dependencies.
 gpu-check:

@@ -1,4 +1,4 @@
-"""``python -m bench.gpu_check``: the tests, compute-sanitizer and the benchmark on a real GPU.
+"""``python -m bench.gpu_check``: the tests, compute-sanitizer and the benchmarks on a real GPU.
 
 It installs nothing, ends within eight minutes, and leaves one JSON file whatever happens.
 """
@@ -18,17 +18,17 @@ from typing import Any
 
 _ROOT = Path(__file__).parents[1]
 _TOTAL_SECONDS = 465
-_TEST_SECONDS = 180
-_SANITIZER_SECONDS = 60  # for each tool
+_SWEEP_SECONDS = 60
+_TEST_SECONDS = 150
+_SANITIZER_SECONDS = 40  # for each tool
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--gpu", "-p", "no:cacheprovider"]
 _DESCRIBE_GPU = """
-from gpusvm.backends.choice import open_backend
-open_backend("cuda")
+from gpusvm.backends.cuda.driver import open_device
+device = open_device(None)
 import cupy
-runtime = cupy.cuda.runtime
-name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-print(name, "driver", runtime.driverGetVersion(), "CuPy", cupy.__version__)
+print(device.description, "driver", cupy.cuda.runtime.driverGetVersion(), "CuPy", cupy.__version__)
+print("Self-test", device.self_test)
 """
 
 
@@ -66,8 +66,10 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
         stages[name] = run_stage(name, command, min(seconds, deadline - time.monotonic()))
         return bool(stages[name]["passed"])
 
-    if not stage("gpu", [sys.executable, "-c", _DESCRIBE_GPU], 60):
+    if not stage("gpu", [sys.executable, "-c", _DESCRIBE_GPU], 90):
         return
+    if stage("sweep", [sys.executable, "-m", "bench.gpu_sweep"], _SWEEP_SECONDS):
+        report["sweep"] = json.loads(stages["sweep"]["output"].splitlines()[-1])
     workers = ["-n", str(min(os.cpu_count() or 1, 8))] if find_spec("xdist") else []
     stage("tests", [*_PYTEST, *workers], _TEST_SECONDS)
 

@@ -11,7 +11,7 @@ struct KernelFunction {
 
 // Whether the "product" of two rows is their squared distance. See gpusvm/core/kernel.py.
 __device__ inline bool sums_differences(KernelFunction kernel) {
-  return sizeof(real) == 8 && LAYOUT == DENSE && kernel.by_differences;
+  return sizeof(real) == 8 && kernel.by_differences;
 }
 
 __device__ inline real power(real base, int exponent) {
@@ -21,15 +21,31 @@ __device__ inline real power(real base, int exponent) {
   return result;
 }
 
-__device__ inline real kernel_value(KernelFunction kernel, real product, real norms) {
-  if (kernel.kind == RBF) {
-    if (sums_differences(kernel)) norms = 0, product /= -2;
-    const real distance = fma(real(-2), product, norms);  // NaN if a far-off row overflowed
-    const real noise = sizeof(real) == 8 ? norms * real(DISTANCE_NOISE) : 0;
-    return distance < noise ? 1 : distance == distance ? exp(-kernel.gamma * distance) : 0;
-  }
-  if (kernel.kind == LINEAR) return product;
+// The distance is NaN if a far-off row has overflowed, and the value is then 0.
+__device__ inline real rbf_value(KernelFunction kernel, real product, real norms) {
+  if (sums_differences(kernel)) norms = 0, product /= -2;
+  const real distance = fma(real(-2), product, norms);
+  if (sizeof(real) == 4) return __saturatef(exp2f(kernel.gamma * -1.442695041f * distance));
+  const real noise = norms * real(DISTANCE_NOISE);
+  return distance < noise ? 1 : distance == distance ? exp(-kernel.gamma * distance) : 0;
+}
+
+__device__ inline real other_value(KernelFunction kernel, real product, real norms) {
+  if (kernel.kind == LINEAR || kernel.kind == PRECOMPUTED) return product;
   if (kernel.kind == TANIMOTO) return norms - product > 0 ? product / (norms - product) : 1;
   const real argument = fma(kernel.gamma, product, kernel.coef0);
   return kernel.kind == POLY ? power(argument, kernel.degree) : tanh(argument);
+}
+
+// Turns inner products into kernel values. Choosing the formula once for all of them leaves the
+// usual one free of branches.
+template <int COUNT, class Norms>
+__device__ inline void to_kernel_values(KernelFunction kernel, real (&products)[COUNT], Norms norms) {
+  if (kernel.kind == RBF) {
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) products[k] = rbf_value(kernel, products[k], norms(k));
+  } else {
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) products[k] = other_value(kernel, products[k], norms(k));
+  }
 }

@@ -12,15 +12,13 @@ struct Task {
   int slot;  // the problem's place in the wave
   int first;
   int active;
+  bool settled;  // by a round that found nothing to do; the rounds queued behind it return at once
 };
 
 // One problem's standing between kernels.
 struct Progress {
   long long steps;
-  double stop;       // the gap at which this round's block is solved
-  double middle[2];  // of each group's range of f within the block
-  int size;          // of the block; 0 makes the rest of the round do nothing
-  int support;       // nonzero coefficients
+  int support;  // nonzero coefficients
 };
 
 // f[order[targets + r]] += sum over c of K(that variable, changed[columns + c]) * delta[columns + c]
@@ -29,6 +27,13 @@ struct Job {
   int n_targets;
   int columns;
   int n_columns;
+};
+
+// The counts of the row cache. See cache.cuh.
+struct Ring {
+  unsigned long long issued;  // tickets
+  long long filled;           // tickets whose rows have been stored
+  int round;
 };
 
 struct Report {

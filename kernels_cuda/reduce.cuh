@@ -20,11 +20,29 @@ __device__ inline double warp_sum(double value) {
   return value;
 }
 
-// The highest lane that holds the warp's greatest value.
-template <class T>
-__device__ inline int warp_winner(T value) {
-  const unsigned holders = __ballot_sync(ALL_LANES, value == warp_max(value));
-  return 31 - __clz(holders | 1);
+__device__ inline int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(ALL_LANES, value);
+#else
+  for (int distance = 16; distance > 0; distance /= 2)
+    value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  return value;
+#endif
+}
+
+// The highest lane that holds the warp's greatest value. Floats are compared, exactly, as integers
+// that have the same order, since those take one instruction to reduce. No value may be NaN.
+__device__ inline int warp_winner(float value) {
+  const int bits = __float_as_int(value), key = bits < 0 ? bits ^ 0x7fffffff : bits;
+  return 31 - __clz(__ballot_sync(ALL_LANES, key == warp_max(key)));
+}
+
+__device__ inline int warp_winner(double value) {
+  const long long bits = __double_as_longlong(value), key = bits < 0 ? bits ^ (~0ULL >> 1) : bits;
+  const int high = int(key >> 32), low = int(unsigned(key) ^ 0x80000000u);
+  const bool leads = high == warp_max(high);
+  const int best_low = warp_max(leads ? low : int(0x80000000u));
+  return 31 - __clz(__ballot_sync(ALL_LANES, leads && low == best_low));
 }
 
 __device__ inline double block_max(double value) {

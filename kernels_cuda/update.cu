@@ -1,49 +1,57 @@
 // Step 4: f += K[targets, changed] * delta, fused, so that no kernel value reaches global memory.
 //
-// A block takes TILE targets and runs along all the changed columns.
-// Grid: (ceil(most targets / TILE), jobs)
-// Layouts: DENSE SPARSE TABLE
+// A block takes TILE_ROWS targets and runs along all the changed columns.
+// Grid: (ceil(most targets / TILE_ROWS), jobs)
+// Layouts: DENSE SPLIT SPARSE
 #include "layout.cuh"
-#include "reduce.cuh"
 #include "tile.cuh"
 
-constexpr int TILES_PER_SUM = 4;  // added in the working precision before joining a double
+// Kahan's sum, in place of a double: most cards are very slow at float64.
+struct Total {
+  real sum = 0, excess = 0;
+
+  __device__ void add(real term) {
+    const real wanted = term - excess, next = sum + wanted;
+    excess = (next - sum) - wanted;
+    sum = next;
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
-       const source* values, const real* norms, const int* features, const long long* starts,
-       int n_features, KernelFunction kernel, double* f) {
+       const source* values, const real* norms, const real* scales, const int* features,
+       const long long* starts, int n_features, KernelFunction kernel, double* f) {
+  __shared__ double parts[ROW_WARPS][TILE_ROWS];
   const Job job = jobs[blockIdx.y];
-  const int top = blockIdx.x * TILE;
+  const int top = blockIdx.x * TILE_ROWS;
   if (top >= job.n_targets || job.n_columns == 0) return;
 
-  const auto variable_at = [&](int r) { return order[job.targets + min(top + r, job.n_targets - 1)]; };
-  const Points points = {values, norms, features, starts};
-  double totals[PATCH] = {};
-  for (int start = 0; start < job.n_columns; start += TILES_PER_SUM * TILE) {
-    real sums[PATCH] = {};
-    for (int left = start; left < min(start + TILES_PER_SUM * TILE, job.n_columns); left += TILE) {
-      Patch patch;
-      kernel_tile(patch, kernel, n_features, points, [&](int r) { return rows[variable_at(r)]; }, points,
-                  [&](int c) { return changed[job.columns + min(left + c, job.n_columns - 1)]; });
+  const Points points = {values, norms, scales, features, starts};
+  const auto targets = side(points, job.n_targets - top, [&](int r) { return rows[order[job.targets + top + r]]; });
+  const auto columns = side(points, job.n_columns, [&](int c) { return changed[job.columns + c]; });
+  Total totals[PATCH_ROWS];
+  for_each_kernel_tile(kernel, n_features, targets, columns, [&](int left, const Patch& patch) {
+    real weights[PATCH_COLUMNS], sums[PATCH_ROWS] = {};
 #pragma unroll
-      for (int j = 0; j < PATCH; j++) {
-        const int column = left + patch_column() + j;
-        const real weight = column < job.n_columns ? delta[job.columns + column] : 0;
-#pragma unroll
-        for (int i = 0; i < PATCH; i++) sums[i] = fma(patch[i][j], weight, sums[i]);
-      }
+    for (int j = 0; j < PATCH_COLUMNS; j++) {
+      const int column = left + patch_column(j);
+      weights[j] = column < job.n_columns ? delta[job.columns + column] : 0;
     }
+    for_patch(patch, [&](int i, int j, real value) { sums[i] = fma(value, weights[j], sums[i]); });
 #pragma unroll
-    for (int i = 0; i < PATCH; i++) totals[i] += sums[i];
-  }
+    for (int i = 0; i < PATCH_ROWS; i++) totals[i].add(sums[i]);
+  });
 
-  // The PATCHES threads that share a row are neighbours in a warp.
 #pragma unroll
-  for (int i = 0; i < PATCH; i++) {
-    for (int distance = PATCHES / 2; distance > 0; distance /= 2)
-      totals[i] += __shfl_xor_sync(ALL_LANES, totals[i], distance);
-    const int r = patch_row() + i;
-    if (patch_column() == 0 && top + r < job.n_targets) f[variable_at(r)] += totals[i];
+  for (int i = 0; i < PATCH_ROWS; i++) {
+    double total = double(totals[i].sum) - totals[i].excess;
+    for (int distance = ROW_LANES / 2; distance > 0; distance /= 2)
+      total += __shfl_xor_sync(ALL_LANES, total, distance);
+    if (threadIdx.x % ROW_LANES == 0) parts[row_warp()][patch_row(i)] = total;
   }
+  __syncthreads();  // each warp has given its part of every row
+  if (threadIdx.x >= min(targets.count, TILE_ROWS)) return;
+  double total = 0;
+  for (int part = 0; part < ROW_WARPS; part++) total += parts[part][threadIdx.x];
+  f[order[job.targets + top + threadIdx.x]] += total;
 }

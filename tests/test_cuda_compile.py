@@ -1,41 +1,48 @@
 """Every kernel variant compiles through NVRTC for every supported card, and fits its limits."""
 
-import re
-
 import pytest
-from cuda.bindings import nvrtc
 
+from bench.gpu_compile import compile_for
 from gpusvm.backends.cuda.programs import all_programs
+from gpusvm.backends.cuda.tuning import BOX_BYTES, tensor_tiles, tuning_for
+from tests.emulator.device import CARDS
 
-ARCHITECTURES = [75, 80, 86, 90, 100, 120]
+pytestmark = pytest.mark.host_only
+
 REGISTERS_PER_BLOCK = 65536
-STATIC_SHARED_BYTES = 48 * 1024
+BLACKWELL = [CARDS["H100"]._replace(architecture=100), CARDS["RTX 3070"]._replace(architecture=120)]
 
 
-def compile_log(program, architecture):
-    """With the options that CuPy adds to a RawKernel's."""
-    options = [f"-arch=sm_{architecture}", "--std=c++17", "-ftz=true", "--ptxas-options=-v"]
-    if nvrtc.nvrtcVersion()[1:] >= (12, 9):
-        options.append("--no-cache")  # with a driver present, a cached result has no ptxas report
-    _, handle = nvrtc.nvrtcCreateProgram(program.code.encode(), b"kernel.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [each.encode() for each in options])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(handle)[1]
-    nvrtc.nvrtcGetProgramLog(handle, log)
-    nvrtc.nvrtcDestroyProgram(handle)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    return log.decode()
+def programs_of(card):
+    """On an H100, with the tiles that the sweep tries as well."""
+    tuning = tuning_for(card)
+    chosen = all_programs([tuning.tensor_tile])
+    predicting = [each for each in all_programs([tuning.prediction_tile]) if "predict" in each.name]
+    swept = all_programs(tensor_tiles(card)) if card == CARDS["H100"] else []
+    others = [each for each in chosen if "predict" not in each.name]
+    return dict.fromkeys([*others, *predicting, *(each for each in swept if "update" in each.name)])
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("program", all_programs(), ids=lambda program: program.name)
-def test_compiles_within_the_launch_limits(program, architecture):
-    log = compile_log(program, architecture)
-    assert "warning" not in log.lower()
-    reports = {part.partition("'")[0]: part for part in log.split("Compiling entry function '")[1:]}
-    assert set(reports) == set(program.signatures())
-    for name, signature in program.signatures().items():
-        registers = int(re.search(r"Used (\d+) registers", reports[name])[1])
-        shared = re.search(r"(\d+) bytes smem", reports[name])
-        assert -(-registers // 8) * 8 * signature.max_threads <= REGISTERS_PER_BLOCK
-        assert shared is None or int(shared[1]) <= STATIC_SHARED_BYTES
-        assert " 0 bytes spill stores" in reports[name] or architecture not in (80, 90)
+def dynamic_shared_bytes(program, card):
+    if "solve" in program.signatures():
+        return tuning_for(card).working_set * BOX_BYTES
+    tile, real = program.variant.tile, program.variant.real
+    return tile.prediction_bytes(real) if "predict" in program.signatures() else tile.shared_bytes
+
+
+@pytest.mark.parametrize(
+    ("card", "program"),
+    [
+        pytest.param(card, program, id=f"sm_{card.architecture}-{program.name}")
+        for card in [*CARDS.values(), *BLACKWELL]
+        for program in programs_of(card)
+    ],
+)
+def test_compiles_within_the_cards_limits(card, program):
+    compiled = compile_for(program, card.architecture)
+    assert "warning" not in compiled.log.lower()
+    assert set(compiled.usage()) == set(program.signatures())
+    for name, used in compiled.usage().items():
+        threads = program.signatures()[name].max_threads
+        assert -(-used.registers // 8) * 8 * threads <= REGISTERS_PER_BLOCK
+        assert used.static_shared_bytes + dynamic_shared_bytes(program, card) <= card.shared_bytes

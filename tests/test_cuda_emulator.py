@@ -9,10 +9,11 @@ from numpy.testing import assert_array_equal
 
 from gpusvm import SVC
 from gpusvm.backends.cuda.programs import all_programs, source_folder
+from gpusvm.backends.cuda.tuning import tensor_tiles
+from tests import test_cuda_safety as safety
 from tests.emulator.build import address_sanitizer_environment
-from tests.emulator.device import KernelFaultError
+from tests.emulator.device import SMALL_CARD, KernelFaultError
 from tests.support import ROOT, blobs
-from tests.test_cuda_safety import SCENARIOS
 
 pytestmark = pytest.mark.host_only
 
@@ -20,18 +21,28 @@ BARRIERS = {
     f"{path.name}:{number}": line
     for path in sorted(source_folder().iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if "__syncthreads" in line
+    if "__sync" in line
+}
+PROGRAMS = all_programs(tensor_tiles(SMALL_CARD))
+
+# The scenario that reaches a file soonest, where that is not among the first.
+SHORTCUTS = {
+    "levels.cu": safety.float32_fit_with_levels,
+    "linear.cu": safety.linear_models,
+    "stored.cu": safety.precomputed_fit,
+    "tile_sparse.cuh": safety.long_sparse_rows,
 }
 
 
 def replacing(old, new):
-    assert any(old in program.code for program in all_programs())
+    assert any(old in program.code for program in PROGRAMS)
     return lambda code: code.replace(old, new)
 
 
-def run_scenarios(monkeypatch):
-    for scenario in SCENARIOS:
-        scenario(monkeypatch)
+def run_scenarios(file=None):
+    for scenario in [SHORTCUTS[file]] if file in SHORTCUTS else safety.SCENARIOS:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            scenario(monkeypatch)
 
 
 def under_address_sanitizer(*arguments):
@@ -41,10 +52,10 @@ def under_address_sanitizer(*arguments):
     )
 
 
-def test_no_kernel_has_a_race(emulate, monkeypatch):
+def test_no_kernel_has_a_race(emulate):
     device = emulate(mode="races", seed=7)
-    run_scenarios(monkeypatch)
-    assert set(device.launches()) == {name for each in all_programs() for name in each.signatures()}
+    run_scenarios()
+    assert set(device.launches()) == {name for each in PROGRAMS for name in each.signatures()}
 
 
 def test_no_kernel_leaves_its_arrays():
@@ -66,39 +77,49 @@ def test_the_order_of_threads_changes_no_bit(emulate):
 
 
 @pytest.mark.parametrize("place", BARRIERS)
-def test_every_barrier_is_missed_when_removed(emulate, monkeypatch, place):
+def test_every_barrier_is_missed_when_removed(emulate, place):
     file, number = place.split(":")
     lines = (source_folder() / file).read_text().splitlines()
     context = "\n".join(lines[int(number) - 1 : int(number) + 1]).lstrip()
     # A vote keeps its warp together, but no longer the block.
     without = re.sub(r"__syncthreads_or\(", "__ballot_sync(~0u, ", context, count=1)
-    without = without.replace("__syncthreads();", ";", 1)
+    without = re.sub(r"__sync(threads|warp)\(\);", ";", without, count=1)
     emulate(mode="races", seed=7, edit=replacing(context, without))
     with pytest.raises(KernelFaultError, match=r"race|nothing wrote|diverged"):
-        run_scenarios(monkeypatch)
+        run_scenarios(file)
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"),
+    ("file", "right", "wrong"),
     [
-        ("column < job.n_columns ?", "column < job.n_columns - 1 ?"),
-        ("row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
-        ("run < runs[1];", "run < runs[1] - 1;"),
-        ("a < row_end && b < column_end", "a < row_end - 1 && b < column_end - 1"),
+        ("update.cu", "column < job.n_columns ?", "column < job.n_columns - 1 ?"),
+        ("predict.cu", "run < runs[1];", "run < runs[1] - 1;"),
+        ("tile_plain.cuh", "row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
+        ("tile_sparse.cuh", "start + lane < end ?", "start + lane < end - 1 ?"),
+        ("tile_tensor.cuh", "wait_for_copies<STAGES - 2>", "wait_for_copies<STAGES - 1>"),
+        ("ptx.cuh", "{%4, %5, %6, %7}", "{%4, %6, %5, %7}"),
     ],
 )
-def test_an_index_off_by_one_gives_a_wrong_result(emulate, monkeypatch, right, wrong):
+def test_an_index_off_by_one_gives_a_wrong_result(emulate, file, right, wrong):
     emulate(edit=replacing(right, wrong))
     with pytest.raises((AssertionError, ValueError, Warning)):
-        run_scenarios(monkeypatch)
+        run_scenarios(file)
+
+
+def test_bank_conflicts_are_counted(emulate):
+    device = emulate(mode="races", edit=replacing("(piece ^ point % 8)", "piece"))
+    safety.float32_prediction(None)
+    assert (
+        device.counts["predict"]["bank_conflicts"] > device.counts["predict"]["shared_requests"] / 2
+    )
 
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
         ("if (row >= n_rows) return;", "if (row > n_rows) return;"),
-        ("min(left + c, n_vectors - 1)", "min(left + c, n_vectors)"),
-        ("tile[TILE][TILE + 1];", "tile[TILE - 1][TILE + 1];"),
+        ("at(min(k, count - 1))", "at(min(k, count))"),
+        ("dynamic_memory + TILE_BYTES", "dynamic_memory + TILE_BYTES + 128"),
     ],
 )
 def test_an_index_past_the_end_trips_the_sanitizer(right, wrong):
@@ -111,4 +132,4 @@ driver.open_device = lambda index: device
 float32_prediction(None)
 """
     errors = under_address_sanitizer("-c", script).stderr
-    assert "heap-buffer-overflow" in errors or "out of bounds" in errors
+    assert "heap-buffer-overflow" in errors or "leaves its arrays" in errors

@@ -7,6 +7,7 @@ under compute-sanitizer.
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from gpusvm import SVC, SVR, LinearSVC
 from gpusvm.backends import memory, reference
@@ -14,7 +15,9 @@ from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.array import CudaArray
+from gpusvm.backends.protocol import Product
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.solver.solve import Settings, Solver
 from tests.support import KERNELS, assert_exact, blobs, documents, exact_state, random_state_of
 
@@ -23,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 def float32_fit_with_levels(monkeypatch):
     monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 96)
-    X, y = blobs(1031, 17, separation=3)
+    X, y = blobs(1031, 7, separation=3)
     model = SVC(device="cuda", gamma=0.02).fit(X := X.astype(np.float32), y)
     assert_exact(model, X, y)
 
@@ -61,10 +64,41 @@ def sparse_fit_and_prediction(monkeypatch):
         assert_allclose(model.predict(X), model.set_params(device="cpu").predict(X))
 
 
+def long_sparse_rows(monkeypatch):
+    """More entries than the index takes at a time, in rows of very different lengths."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(41, 1500)) * (rng.random((41, 1500)) < rng.random((41, 1)) ** 6) / 20
+    rows, weights = np.arange(41, dtype=np.int32), rng.normal(size=11)
+    matrix = open_backend("cuda").kernel_matrix(sparse.csr_array(X), KERNELS["rbf"], None)
+    for precision in (np.float32, np.float64):
+        (found,) = matrix.multiply([Product(rows, rows[:11], weights)], precision)
+        assert_allclose(found, reference.gram(KERNELS["rbf"], X, X[:11]) @ weights, atol=1e-5)
+
+
+def tensor_cores_and_stored_rows(monkeypatch):
+    """A row cache that goes round, a whole table, and neither."""
+    monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 32)
+    monkeypatch.setattr("gpusvm.backends.cuda.shared._COSTLY_ON_TENSOR_CORES", 0)
+    monkeypatch.setattr("gpusvm.solver.solve._SMALL_SIZE", 0)
+    X, kernel = blobs(150, 37)[0] / 2, KERNELS["rbf"]
+    for cache_bytes, sizes in [(50_000, [141]), (None, [130, 77]), (5_000, [67])]:
+        batch = random_state_of(X, kernel, sizes).batch
+        matrix = open_backend("cuda").kernel_matrix(X, kernel, cache_bytes)
+        state, _ = Solver(matrix, kernel, 37, Settings(1.0)).solve(batch)
+        assert_allclose(state.f, exact_state(batch, state.beta, X, kernel).f, atol=1e-4)
+        rows, ones = np.arange(150, dtype=np.int32), np.ones(30)
+        (found,) = matrix.multiply([Product(rows, rows[::5], ones)], np.float32)
+        assert_allclose(found, reference.gram(kernel, X, X[::5]) @ ones, atol=1e-4)
+
+
 def precomputed_fit(monkeypatch):
     X, y = blobs(67, 3)
     K = (X @ X.T).astype(np.float32)
     assert_exact(SVC(device="cuda", kernel="precomputed").fit(K, y), K, y)
+    rows, weights = np.arange(300, dtype=np.int32) % 67, np.linspace(0, 1, 300)
+    matrix = open_backend("cuda").kernel_matrix(K, Kernel(PRECOMPUTED), None)
+    (found,) = matrix.multiply([Product(rows, rows, weights)])
+    assert_allclose(found, K[np.ix_(rows, rows)] @ weights, atol=1e-3)
 
 
 def linear_models(monkeypatch):
@@ -85,7 +119,9 @@ SCENARIOS = [
     float32_prediction,
     float64_fit_of_many_pairs,
     two_sums,
+    long_sparse_rows,
     sparse_fit_and_prediction,
+    tensor_cores_and_stored_rows,
     precomputed_fit,
     linear_models,
     rows_on_the_device,

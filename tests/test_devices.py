@@ -14,20 +14,22 @@ from gpusvm import SVC, DeviceError, DeviceWarning
 from gpusvm.backends import choice
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.programs import all_programs
-from tests.emulator.device import EmulatedDevice, TensorOnDevice
+from gpusvm.backends.cuda.tuning import tensor_tiles
+from tests.emulator.device import SMALL_CARD, EmulatedDevice, TensorOnDevice
 from tests.support import assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
 X, y = blobs(60)
 PROPERTIES = {
-    "name": b"Tesla T4",
-    "major": 7,
-    "minor": 5,
+    "name": b"Emulated GPU",
+    "major": 9,
+    "minor": 0,
     "totalGlobalMem": 15 << 30,
-    "multiProcessorCount": 40,
-    "sharedMemPerBlockOptin": 64 << 10,
+    "multiProcessorCount": 2,
+    "sharedMemPerBlockOptin": SMALL_CARD.shared_bytes,
     "l2CacheSize": 4 << 20,
 }
+PROGRAMS = {each.code: each for each in all_programs(tensor_tiles(SMALL_CARD))}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -38,11 +40,20 @@ class CUDARuntimeError(RuntimeError):
 
 class StandInCupy:
     """The calls that the adapter makes, with CuPy's rules: copies land only at a synchronise,
-    memory and kernels belong to the current device, and arguments are pointers or size-1 arrays."""
+    memory and kernels belong to the current device, arguments are pointers or size-1 arrays, and
+    shared memory past 48 KiB has to be asked for."""
 
     def __init__(self, count=2, **options):
         emulated, pending, current = EmulatedDevice(**options), [], [0]
         self.emulated, self.current = emulated, current
+        self.stream = SimpleNamespace(synchronize=lambda: land(pending), done=True)
+
+        class Stream:
+            def __init__(self, non_blocking):
+                self.pending, self.device_id = [], current[-1]
+
+            def synchronize(self):
+                land(self.pending)
 
         class Device(nullcontext):
             mem_info = property(lambda _: (emulated.free_bytes(), emulated.capacity))
@@ -58,8 +69,10 @@ class StandInCupy:
                 assert offset == 0
                 self.memory, self.device_id = memory, current[-1]
 
-            def copy_from_host_async(self, address, size):
-                ctypes.memmove(self.memory._bytes.ctypes.data, address, size)
+            def copy_from_host_async(self, address, size, stream=None):
+                copy = (self.memory._bytes.ctypes.data, ctypes.string_at(address, size), size)
+                assert stream is None or stream.device_id == current[-1]
+                stream.pending.append(copy) if stream else land([copy])
 
             def copy_to_host_async(self, address, size):
                 pending.append((address, self.memory._bytes.ctypes.data, size))
@@ -69,9 +82,9 @@ class StandInCupy:
                 raise CUDARuntimeError(2)
             return emulated._allocate(size)
 
-        def synchronize():
-            while pending:
-                ctypes.memmove(*pending.pop())
+        def land(copies):
+            while copies:
+                ctypes.memmove(*copies.pop())
 
         def device_count():
             if count == 0:
@@ -82,7 +95,8 @@ class StandInCupy:
             Device=Device,
             Memory=allocate,
             MemoryPointer=MemoryPointer,
-            get_current_stream=lambda: SimpleNamespace(synchronize=synchronize),
+            Stream=Stream,
+            get_current_stream=lambda: self.stream,
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError,
                 getDeviceCount=device_count,
@@ -102,18 +116,19 @@ class StandInCupy:
         return SimpleNamespace(data=data, size=values.size)
 
     def RawKernel(self, code, name):
-        (program,) = (each for each in all_programs() if each.code == code)
-
-        def call(grid, block, args):
+        def call(grid, block, args, shared_mem):
             assert type(grid) is type(block) is tuple
+            assert shared_mem <= call.max_dynamic_shared_size_bytes
             for arg in args:
                 assert (
                     arg.size == 1
                     if isinstance(arg, np.ndarray)
                     else arg.device_id == self.current[-1]
                 )
-            self.emulated._run(program, name, grid, *block, [getattr(a, "memory", a) for a in args])
+            args = [getattr(arg, "memory", arg) for arg in args]
+            self.emulated._run(PROGRAMS[code], name, grid, *block, shared_mem, args)
 
+        call.shared_size_bytes, call.max_dynamic_shared_size_bytes = 0, 48 << 10
         return call
 
 
@@ -121,9 +136,11 @@ class StandInCupy:
 def install(monkeypatch):
     monkeypatch.setattr(choice, "_reported", set())
 
-    def install(cupy, gpu_present=True):
+    def install(cupy, gpu_present=True, self_test=False):
         monkeypatch.setitem(sys.modules, "cupy", cupy)
         monkeypatch.setattr(driver, "gpu_is_present", lambda: gpu_present)
+        if not self_test:
+            monkeypatch.setattr(driver, "run_self_test", lambda device: None)
         return cupy
 
     return install
@@ -151,20 +168,35 @@ def test_a_fit_through_the_adapter(install, device, name):
         (StandInCupy(count=0), "cuda", "no usable GPU.*NVIDIA driver"),
         (StandInCupy(), "cuda:2", "no cuda:2: CUDA sees 2"),
         (StandInCupy(capacity=0), "cuda", "cannot run a kernel.*0 bytes free"),
-        (StandInCupy(edit=lambda code: code.replace("norm = 0", "norm = 1")), "cuda", "computes"),
+        (StandInCupy(edit=lambda code: code.replace("norm = 0", "norm = 1")), "cuda", "self-test"),
     ],
 )
 def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, cure):
-    install(cupy)
+    install(cupy, self_test=True)
     with pytest.raises(DeviceError, match=cure):
         SVC(device=device).fit(X, y)
 
 
 def test_a_device_describes_itself(install):
-    install(StandInCupy())
+    install(StandInCupy(), self_test=True)
     device = driver.open_device(None)
-    assert device.description == "Tesla T4, compute capability 7.5, 15.0 GiB"
-    assert device.self_test.startswith("passed")
+    assert device.description == "Emulated GPU, compute capability 9.0, 15.0 GiB"
+    assert device.self_test == (
+        "passed: dense rows, sparse rows, linear models, tensor cores, stored rows"
+    )
+
+
+def test_ctrl_c_is_heard_while_the_gpu_is_busy(install, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    cupy = install(StandInCupy())
+    cupy.stream.done = False
+    monkeypatch.setattr(driver.time, "sleep", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        SVC(device="cuda").fit(X, y)
+    cupy.stream.done = True
+    assert_exact(SVC(device="cuda").fit(X, y), X, y)
 
 
 def test_a_tensor_is_fitted_on_its_own_gpu(install):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm.backends import reference
 from gpusvm.backends.cpu.workspace import CpuWorkspace
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.protocol import BANDS, BLOCK_REDUCTION, Level, Product, Task
 from gpusvm.core.arrays import round_up
 from gpusvm.core.expansion import Expansion
@@ -38,9 +39,11 @@ class Probe:
         (self.space,) = opened
         self.on_cpu = isinstance(self.space, CpuWorkspace)
         self.assign(len(state.f))
+        self.last_step = None
 
     def assign(self, active, step_limit=10**6):
-        self.q = self.space.working_set_size(active)
+        self.q, self.active = self.space.working_set_size(active), active
+        self.step_limit = step_limit
         self.space.assign([Task(0, active, self.q, 1e-4, step_limit)])
 
     def read(self, name):
@@ -52,7 +55,7 @@ class Probe:
     def members(self):
         if self.on_cpu:
             return self.space.members
-        return self.read("members")[: self.read("progress")["size"][0]]
+        return self.order()[: self.active] if self.active <= self.q else self.selected
 
     def block(self):
         size = len(self.members())
@@ -62,7 +65,19 @@ class Probe:
 
     def run(self, *steps):
         for step in steps:
-            getattr(self.space, step)()
+            if not self.on_cpu and self.last_step == "select" and step != "gram":
+                self.hold_the_nominees()
+            self.last_step, result = step, getattr(self.space, step)()
+            if not self.on_cpu and step == "select":
+                self.selected = (members := self.read("members"))[members >= 0]
+        return result
+
+    def hold_the_nominees(self):
+        """On CUDA that is left to ``solve``, which is here given no steps."""
+        step_limit = self.step_limit
+        self.assign(self.active, 0)
+        self.space.solve()
+        self.assign(self.active, step_limit)
 
 
 @pytest.mark.parametrize("n_groups", [1, 2])
@@ -133,7 +148,7 @@ def test_solve_cuts_the_blocks_gap_and_stays_feasible(backend, precision, n_grou
     probe.run("select", "select", "gram", "solve", "finish")
     after = exact_state(batch, state.beta, X, RBF)
     gaps = [reference.report(each, probe.members(), [])[0] for each in (before, after)]
-    assert gaps[1] <= 1.01 * BLOCK_REDUCTION * gaps[0]
+    assert gaps[1] <= 1.01 * (BLOCK_REDUCTION if probe.on_cpu else tuning.BLOCK_REDUCTION) * gaps[0]
     assert ((batch.lower <= state.beta) & (state.beta <= batch.upper)).all()
     assert_allclose(np.bincount(batch.group, state.beta - before.beta), 0, atol=1e-12)
 
@@ -168,7 +183,7 @@ def test_report_and_shrink_agree_on_the_bands(backend, size, n_groups):
     probe = Probe(backend, X, RBF, state, np.float32, 64)
     probe.run("select")
     gap, bands = reference.report(state, np.arange(size), probe.members())
-    (report,) = probe.space.report()
+    (report,) = probe.run("report")
     assert report.gap == gap
     assert_array_equal(report.within, np.bincount(bands, minlength=BANDS)[:BANDS].cumsum())
 

@@ -1,14 +1,14 @@
 // The part of CUDA C++ that the kernels use, for g++. Whatever is missing here fails to compile.
 #pragma once
 #include <cmath>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
+#include "ptx.h"
 #include "runtime.h"
 
 #define __global__
-#define __device__ static
+#define __device__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
@@ -26,15 +26,27 @@ inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 template <class To, class From>
 inline To same_bits(From from) {
   To to = 0;
-  memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
   return to;
 }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+inline float __int_as_float(int bits) { return same_bits<float>(bits); }
+inline int __float_as_int(float value) { return same_bits<int>(value); }
+
+inline float __saturatef(float value) { return value > 0 ? min(value, 1.0f) : 0; }
+inline float __fdividef(float a, float b) { return a * (1 / b); }
+
+inline size_t __cvta_generic_to_shared(const void* place) {
+  return static_cast<const char*>(place) - dynamic_memory;
+}
 
 inline void __syncthreads(int site = __builtin_LINE()) { emulator::barrier(false, site); }
 inline int __syncthreads_or(int vote, int site = __builtin_LINE()) {
   return emulator::barrier(vote, site);
 }
+
+inline void __syncwarp(int site = __builtin_LINE()) { emulator::warp_barrier(site); }
 
 template <class T>
 inline T __shfl_xor_sync(unsigned mask, T value, int distance, int site = __builtin_LINE()) {
@@ -43,13 +55,37 @@ inline T __shfl_xor_sync(unsigned mask, T value, int distance, int site = __buil
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote, int site = __builtin_LINE()) {
-  const uint64_t* lanes = emulator::exchange(vote != 0, mask, site);
-  unsigned votes = 0;
-  for (int lane = 0; lane < 32; lane++) votes |= unsigned(lanes[lane]) << lane;
-  return votes;
+  return *emulator::exchange(vote != 0, mask, site, [](uint64_t* lanes) {
+    for (int lane = 1; lane < 32; lane++) lanes[0] |= lanes[lane] << lane;
+  });
 }
 
-inline int atomicAdd(int* total, int more) { return emulator::atomic_add(total, more); }
+#if __CUDA_ARCH__ >= 800
+inline int __reduce_max_sync(unsigned mask, int value, int site = __builtin_LINE()) {
+  return *emulator::exchange(value, mask, site, [](uint64_t* lanes) {
+    for (int lane = 1; lane < 32; lane++) lanes[0] = max(int(lanes[0]), int(lanes[lane]));
+  });
+}
+#endif
+
+// One fiber runs at a time, so only the race checker has to be told.
+template <class T, class Change>
+inline T atomically(T* place, Change change) {
+  emulator::set_atomic(true);
+  const T old = *place;
+  *place = change(old);
+  emulator::set_atomic(false);
+  return old;
+}
+template <class T>
+inline T atomicAdd(T* place, T more) { return atomically(place, [&](T old) { return old + more; }); }
+template <class T>
+inline T atomicMax(T* place, T other) { return atomically(place, [&](T old) { return max(old, other); }); }
+template <class T>
+inline T atomicOr(T* place, T bits) { return atomically(place, [&](T old) { return old | bits; }); }
+inline int atomicCAS(int* place, int expected, int next) {
+  return atomically(place, [&](int old) { return old == expected ? next : old; });
+}
 
 // Calls a kernel on an array of pointers to its arguments, as the driver does.
 template <class... Parameters, size_t... I>

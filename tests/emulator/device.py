@@ -3,13 +3,24 @@
 import ctypes
 import dataclasses
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Card, Device
+from gpusvm.backends.cuda.device import Device
+from gpusvm.backends.cuda.tuning import Card
 from tests.emulator.build import library
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+CARDS = {
+    "T4": Card("T4", 75, 15 * GIB, 40, 64 * KIB, 4 * MIB),
+    "RTX 3070": Card("RTX 3070", 86, 8 * GIB, 46, 99 * KIB, 4 * MIB),
+    "A100": Card("A100", 80, 40 * GIB, 108, 163 * KIB, 40 * MIB),
+    "H100": Card("H100", 90, 80 * GIB, 132, 227 * KIB, 50 * MIB),
+}
+SMALL_CARD = Card("Emulated GPU", 90, GIB, 2, 64 * KIB, 4 * MIB)  # its tiles are quick to emulate
+COUNTS = ("barriers", "shared_requests", "bank_conflicts")
 
 
 class KernelFaultError(AssertionError):
@@ -39,13 +50,12 @@ def _edited(program, edit):
 class EmulatedDevice(Device):
     """``seed`` shuffles the threads unless it is 0; ``edit`` plants a fault in the source."""
 
-    name = "cuda:0"
-    card = Card("Emulated GPU", 90, 1 << 30, 4, 227 << 10, 4 << 20)
-
-    def __init__(self, mode="plain", seed=0, capacity=1 << 30, edit=None):
+    def __init__(self, mode="plain", seed=0, capacity=GIB, edit=None, card=SMALL_CARD):
+        super().__init__("cuda:0", card)
         self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit
         self.used = self.peak = 0
         self.log = []  # ("launch", kernel), ("upload", bytes) or ("download", bytes)
+        self.counts = defaultdict(Counter)  # COUNTS, for each kernel
 
     def launches(self):
         return Counter(what for event, what in self.log if event == "launch")
@@ -74,7 +84,7 @@ class EmulatedDevice(Device):
         self.used += n_bytes
         self.peak = max(self.peak, self.used)
 
-    def _copy_in(self, memory, array):
+    def _copy_in(self, memory, array, fresh):
         self.log.append(("upload", array.nbytes))
         memory._bytes[: array.nbytes] = np.frombuffer(array, np.uint8)
 
@@ -82,9 +92,10 @@ class EmulatedDevice(Device):
         self.log.append(("download", array.nbytes))
         array.view(np.uint8)[:] = memory._bytes[: array.nbytes]
 
-    def _run(self, program, kernel, grid, threads, args):
+    def _run(self, program, kernel, grid, threads, shared_bytes, args):
+        assert shared_bytes <= self.card.shared_bytes, kernel
         self.log.append(("launch", kernel))
-        built = library(_edited(program, self.edit), self.mode)
+        built = library(_edited(program, self.edit), self.mode, self.card.architecture)
         types = [each.dtype for each in _parameters(program, kernel)]
         sizes = (ctypes.c_size_t * 64)()
         built[f"measure_{kernel}"](sizes)
@@ -98,10 +109,13 @@ class EmulatedDevice(Device):
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
         regions = np.array(buffers, np.uintp)
         seed = self.seed and self.seed + len(self.log)
+        shape, counted = (*grid, threads, shared_bytes), (ctypes.c_uint64 * len(COUNTS))()
         entry = built[f"enter_{kernel}"]
         fault = built.launch(
-            entry, pointers.ctypes, *grid, threads, seed, regions.ctypes, len(regions)
+            entry, pointers.ctypes, *shape, seed, regions.ctypes, len(regions), counted
         )
+        self.counts[kernel].update(dict(zip(COUNTS, counted, strict=True)))
+        self.counts[kernel]["launches_with_barriers"] += counted[0] > 0  # did not return at once
         if fault:
             raise KernelFaultError(f"{kernel}, {fault.decode()}")
 

@@ -11,11 +11,14 @@ struct Access {
   int thread = -1;  // none
   unsigned block = 0;
   unsigned phase = 0;  // barriers passed
+  unsigned warp_phase = 0;  // barriers of its warp alone
   bool atomic = false;
 
   bool concurrent_with(const Access& later) const {
     if (thread < 0 || (atomic && later.atomic)) return false;
-    return block != later.block || (phase == later.phase && thread != later.thread);
+    if (block != later.block) return true;
+    const bool warp_orders = thread / 32 == later.thread / 32 && warp_phase != later.warp_phase;
+    return phase == later.phase && thread != later.thread && !warp_orders;
   }
 };
 
@@ -26,6 +29,7 @@ class Region {
       : start_(static_cast<char*>(start)), bytes_(bytes), grain_(grain), shared_(shared) {}
 
   bool holds(const void* place) const { return offset_of(place) < bytes_; }
+  bool is_shared() const { return shared_; }
 
   // Notes an access; returns what is wrong with it, or null.
   const char* touch(const void* place, size_t bytes, bool writes, const Access& now) {
@@ -42,8 +46,11 @@ class Region {
       } else if (shared_ && cell.writer.thread < 0) {
         return "read of shared memory that nothing wrote";
       } else {
-        // Two concurrent readers are enough: any writer differs from one of them.
-        cell.readers[cell.readers[0].concurrent_with(now)] = now;
+        // Any writer differs from one of two concurrent readers. One from another warp is kept
+        // apart, since no barrier of the first one's warp puts it in order.
+        const Access& first = cell.readers[0];
+        const bool same_warp = first.block == now.block && first.thread / 32 == now.thread / 32;
+        cell.readers[!first.concurrent_with(now) ? 0 : same_warp ? 1 : 2] = now;
       }
     }
     return nullptr;
@@ -51,7 +58,7 @@ class Region {
 
  private:
   struct Cell {
-    Access writer, readers[2];
+    Access writer, readers[3];
   };
   size_t offset_of(const void* place) const { return static_cast<const char*>(place) - start_; }
 

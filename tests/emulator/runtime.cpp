@@ -11,9 +11,12 @@
 #include <numeric>
 #include <random>
 
+#include "banks.h"
 #include "races.h"
 
 Index3 threadIdx, blockIdx, blockDim, gridDim;
+char* dynamic_memory;
+unsigned dynamic_bytes;
 
 namespace {
 
@@ -29,6 +32,7 @@ struct Fiber {
   Status status;
   int site;
   uint64_t passed;
+  emulator::Copies copies;
 };
 
 Fiber fibers[MAX_THREADS];
@@ -39,11 +43,17 @@ int current = -1;
 void (*kernel)(void**);
 void** arguments;
 uint64_t exchanged[32];
+emulator::Combine combine_lanes;
 bool any_vote;
 bool watched;  // the kernels report their accesses
 Access moment;
 std::vector<Region> regions;
 std::string fault;
+Banks banks;
+
+struct Counts {
+  uint64_t barriers, shared_requests, bank_conflicts;
+} counts;
 
 // The built-in jumps save three words, where swapcontext makes a system call.
 __attribute__((noinline)) void resume(Context context) { __builtin_longjmp(context, 1); }
@@ -56,7 +66,9 @@ __attribute__((noinline)) void park(Status status, int site, uint64_t passed) {
 
 void fiber_main() {
   for (;;) {
+    fibers[current].copies.count = 0;
     kernel(arguments);
+    emulator::require(fibers[current].copies.count == 0, "a copy is still under way at the end");
     park(Status::done, 0, 0);
   }
 }
@@ -103,8 +115,11 @@ bool run_warp(int warp, const std::vector<int>& lanes) {
       if (!fault.empty()) return false;
     }
     if (!together(own, 32)) return fail("the lanes of a warp have diverged");
+    if (watched) banks.settle(counts.shared_requests, counts.bank_conflicts);
     if (own->status != Status::in_exchange) return true;
     for (int lane = 0; lane < 32; lane++) exchanged[lane] = own[lane].passed;
+    if (combine_lanes) combine_lanes(exchanged);
+    if (!fault.empty()) return false;
   }
 }
 
@@ -115,14 +130,16 @@ bool run_block(unsigned seed, std::mt19937& random) {
       if (!run_warp(warp, lanes)) return false;
     if (!together(fibers, blockDim.x)) return fail("the warps have diverged at a barrier");
     if (fibers->status == Status::done) return true;
+    counts.barriers++;
     any_vote = std::any_of(fibers, fibers + blockDim.x, [](const Fiber& each) { return each.passed; });
   }
 }
 
-void touch(const void* place, size_t bytes, bool writes) {
+void touch(const void* place, size_t bytes, bool writes, const void* instruction) {
   if (current < 0) return;
   for (Region& region : regions)
     if (region.holds(place)) {
+      if (region.is_shared() && instruction) banks.note(instruction, current % 32, place, bytes);
       if (const char* wrong = region.touch(place, bytes, writes, moment)) fail(wrong);
       return;
     }
@@ -135,24 +152,40 @@ bool emulator::barrier(bool vote, int site) {
   return any_vote;
 }
 
-const uint64_t* emulator::exchange(uint64_t value, unsigned mask, int site) {
-  if (mask != ~0u) fail("only whole warps are emulated");
+void emulator::warp_barrier(int site) {
+  exchange(0, ~0u, site, [](uint64_t*) { moment.warp_phase++; });
+}
+
+const uint64_t* emulator::exchange(uint64_t value, unsigned mask, int site, Combine combine) {
+  require(mask == ~0u, "only whole warps are emulated");
+  combine_lanes = combine;
   park(Status::in_exchange, site, value);
   return exchanged;
 }
 
-int emulator::atomic_add(int* total, int more) {
-  moment.atomic = true;
-  if (watched) touch(total, sizeof *total, true);
-  moment.atomic = false;
-  return (*total += more) - more;  // one fiber runs at a time
+void emulator::set_atomic(bool atomic) { moment.atomic = atomic; }
+
+void emulator::note_access(const void* place, size_t bytes, bool writes, const void* instruction) {
+  if (watched) touch(place, bytes, writes, instruction);
 }
+
+bool emulator::is_allocated(const void* place, size_t bytes) {
+  return std::any_of(regions.begin(), regions.end(), [&](const Region& region) {
+    return region.holds(place) && region.holds(static_cast<const char*>(place) + bytes - 1);
+  });
+}
+
+void emulator::require(bool holds, const char* what) {
+  if (!holds) fail(what);
+}
+
+emulator::Copies& emulator::own_copies() { return fibers[current].copies; }
 
 void emulator::declare_shared(void* start, size_t bytes) {
   for (const Region& region : regions)
     if (region.holds(start)) return;
   memset(start, 0xff, bytes);  // NaN, or -1
-  regions.emplace_back(start, bytes, 4, true);
+  regions.emplace_back(start, bytes, 2, true);
 }
 
 extern "C" {
@@ -162,9 +195,15 @@ struct Allocation {
   size_t bytes, grain;
 };
 
-// Returns a description of the first fault, or an empty string.
+// Returns a description of the first fault, or an empty string. Bank conflicts are counted only
+// where the kernels report their accesses.
 const char* launch(void (*entry)(void**), void** values, unsigned grid_x, unsigned grid_y,
-                   unsigned threads, unsigned seed, const Allocation* buffers, unsigned n_buffers) {
+                   unsigned threads, unsigned shared_bytes, unsigned seed, const Allocation* buffers,
+                   unsigned n_buffers, Counts* counted) {
+  dynamic_memory = static_cast<char*>(aligned_alloc(128, (shared_bytes + 127) / 128 * 128));
+  dynamic_bytes = shared_bytes;
+  counts = {};
+  banks = {};
   kernel = entry, arguments = values;
   gridDim = {grid_x, grid_y, 1}, blockDim = {threads, 1, 1};
   fault.clear();
@@ -178,18 +217,22 @@ const char* launch(void (*entry)(void**), void** values, unsigned grid_x, unsign
     blockIdx = {block % grid_x, block / grid_x, 0};
     moment.block = block;
     regions.erase(regions.begin() + n_buffers, regions.end());  // the last block's shared memory
+    if (shared_bytes) emulator::declare_shared(dynamic_memory, shared_bytes);
     if (run_block(seed, random)) continue;
     for (Fiber& fiber : fibers) fiber.alive = false;
     break;
   }
+  free(dynamic_memory);
+  *counted = counts;
   return fault.c_str();
 }
 
-#define HOOKS(bytes)                                                  \
-  void __tsan_read##bytes(void* place) { touch(place, bytes, false); } \
-  void __tsan_write##bytes(void* place) { touch(place, bytes, true); }
+#define TOUCH(bytes, writes) touch(place, bytes, writes, __builtin_return_address(0))
+#define HOOKS(bytes)                                             \
+  void __tsan_read##bytes(void* place) { TOUCH(bytes, false); } \
+  void __tsan_write##bytes(void* place) { TOUCH(bytes, true); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __tsan_read_range(void* place, size_t bytes) { touch(place, bytes, false); }
-void __tsan_write_range(void* place, size_t bytes) { touch(place, bytes, true); }
+void __tsan_read_range(void* place, size_t bytes) { TOUCH(bytes, false); }
+void __tsan_write_range(void* place, size_t bytes) { TOUCH(bytes, true); }
 void __tsan_init() { watched = true; }
 }

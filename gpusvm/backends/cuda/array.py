@@ -7,7 +7,8 @@ import numpy as np
 
 from gpusvm.backends.cuda.device import Buffer, Device
 from gpusvm.backends.cuda.points import THREADS, PlacedRows, warp_grid
-from gpusvm.backends.cuda.programs import WARP, Variant
+from gpusvm.backends.cuda.programs import Variant
+from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Summary
 

@@ -2,19 +2,24 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpusvm.backends.cuda.programs import WARP, Parameter, Program, Variant, find_kernel
-from gpusvm.core.arrays import Array
+from gpusvm.backends.cuda.programs import Parameter, Program, Variant, find_kernel
+from gpusvm.backends.cuda.tuning import WARP, Card, tuning_for
+from gpusvm.core.arrays import Array, pieces
 
-MAX_GRID_Y = 65535
+_MAX_GRID_Y = 65535
 _MAX_GRID_X = 2**31 - 1
 _FLOAT64 = Variant()
+_NULL = np.zeros(1, np.uintp)
+
+Launch = Callable[[], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,23 +31,12 @@ class Buffer:
     dtype: np.dtype
 
 
-class Card(NamedTuple):
-    """What the driver says of a GPU."""
-
-    model: str
-    architecture: int  # ten times the compute capability
-    memory_bytes: int
-    multiprocessors: int
-    shared_bytes: int  # the most that one block may ask for
-    l2_bytes: int
-
-
 class Device(ABC):
     """Calls take effect in order. Only ``download`` waits for them."""
 
-    name: str
-    card: Card
-    self_test = "not run"  # one line: what passed, or what was switched off and why
+    def __init__(self, name: str, card: Card) -> None:
+        self.name, self.card, self.tuning = name, card, tuning_for(card)
+        self.self_test = "not run"  # one line: what passed, or what was switched off and why
 
     @property
     def description(self) -> str:
@@ -63,7 +57,8 @@ class Device(ABC):
         """Uninitialised memory, which may be of no bytes; raises MemoryError."""
 
     @abstractmethod
-    def _copy_in(self, memory: Any, array: Array) -> None: ...
+    def _copy_in(self, memory: Any, array: Array, fresh: bool) -> None:
+        """No queued kernel uses ``fresh`` memory, so the copy may run beside them."""
 
     @abstractmethod
     def _copy_out(self, memory: Any, array: Array) -> None: ...
@@ -75,6 +70,7 @@ class Device(ABC):
         kernel: str,
         grid: tuple[int, int],
         threads: int,
+        shared_bytes: int,
         args: Sequence[Any],
     ) -> None:
         """Each argument is allocated memory, or a NumPy array of size 1 to pass by value."""
@@ -85,7 +81,8 @@ class Device(ABC):
 
     def upload(self, array: Array) -> Buffer:
         buffer = self.empty(array.size, array.dtype)
-        self.write(buffer, array)
+        if array.size:
+            self._copy_in(buffer.memory, np.ascontiguousarray(array), fresh=True)
         return buffer
 
     def write(self, buffer: Buffer, array: Array) -> None:
@@ -93,7 +90,7 @@ class Device(ABC):
         if array.dtype != buffer.dtype or array.size > buffer.size:
             raise ValueError(f"{array.size} of {array.dtype} do not fit {buffer}")
         if array.size:
-            self._copy_in(buffer.memory, np.ascontiguousarray(array))
+            self._copy_in(buffer.memory, np.ascontiguousarray(array), fresh=False)
 
     def download(self, buffer: Buffer, size: int | None = None) -> Array:
         array = np.empty(buffer.size if size is None else min(size, buffer.size), buffer.dtype)
@@ -101,27 +98,40 @@ class Device(ABC):
             self._copy_out(buffer.memory, array)
         return array
 
-    def launch(
+    def bind(
         self,
         kernel: str,
         grid: tuple[int, int],
         threads: int,
         values: Mapping[str, Any],
         variant: Variant = _FLOAT64,
-    ) -> None:
-        """Run a kernel, taking each of its parameters from ``values`` by name."""
+        shared_bytes: int = 0,
+    ) -> Launch:
+        """A launch, checked once and cheap to repeat. Parameters come from ``values`` by name."""
         program, signature = find_kernel(kernel, variant)
-        if not (0 < grid[0] <= _MAX_GRID_X and 0 < grid[1] <= MAX_GRID_Y):
+        if not (0 < grid[0] <= _MAX_GRID_X and 0 < grid[1] <= _MAX_GRID_Y):
             raise ValueError(f"{kernel}: the grid {grid} is out of range")
         if not 0 < threads <= signature.max_threads or threads % WARP:
             raise ValueError(f"{kernel} cannot run with {threads} threads")
         args = [_argument(kernel, each, values[each.name]) for each in signature.parameters]
-        self._run(program, kernel, (int(grid[0]), int(grid[1])), int(threads), args)
+        shape = (int(grid[0]), int(grid[1])), int(threads), int(shared_bytes)
+        return partial(self._run, program, kernel, *shape, args)
+
+    def launch(self, *arguments: Any) -> None:
+        """``bind``, and run once."""
+        self.bind(*arguments)()
+
+
+def launch_waves(needs: Array, budget: int) -> Iterator[slice]:
+    """Stretches whose bytes fit the budget, and whose number fits a launch grid."""
+    return pieces(np.maximum(needs, budget // _MAX_GRID_Y + 1), budget)
 
 
 def _argument(kernel: str, parameter: Parameter, value: Any) -> Any:
     name, dtype, is_pointer = parameter
     if is_pointer:
+        if value is None:
+            return _NULL
         if not isinstance(value, Buffer) or value.dtype != dtype:
             raise TypeError(f"{kernel}: {name} must be a buffer of {dtype}, not {value!r}")
         return value.memory

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -10,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Buffer, Card, Device
-from gpusvm.backends.cuda.points import PlacedRows
+from gpusvm.backends.cuda.device import Buffer, Device
 from gpusvm.backends.cuda.programs import Program
+from gpusvm.backends.cuda.self_test import run_self_test
+from gpusvm.backends.cuda.tuning import Card
 from gpusvm.core.arrays import Array
 from gpusvm.core.errors import DeviceError
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_SPIN_SECONDS = 0.005  # a longer wait sleeps between its looks at the stream
+_NAP_SECONDS = 1e-4
 _INSTALL = (
     "install gpusvm with the extra that matches the CUDA version that nvidia-smi shows: "
     "pip install '.[cuda12]' or '.[cuda13]'"
@@ -30,11 +34,8 @@ class CupyDevice(Device):
     """
 
     def __init__(self, cupy: Any, index: int) -> None:
-        self.name = f"cuda:{index}"
-        self._cupy, self._device = cupy, cupy.cuda.Device(index)
-        self._kernels: dict[tuple[Program, str], Any] = {}
         given = cupy.cuda.runtime.getDeviceProperties(index)
-        self.card = Card(
+        card = Card(
             given["name"].decode(),
             10 * given["major"] + given["minor"],
             given["totalGlobalMem"],
@@ -42,6 +43,11 @@ class CupyDevice(Device):
             given["sharedMemPerBlockOptin"],
             given["l2CacheSize"],
         )
+        super().__init__(f"cuda:{index}", card)
+        self._cupy, self._device = cupy, cupy.cuda.Device(index)
+        self._kernels: dict[tuple[Program, str], Any] = {}
+        with self._device:
+            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
 
     def free_bytes(self) -> int:
         return int(self._device.mem_info[0])
@@ -68,15 +74,22 @@ class CupyDevice(Device):
                     "needed. Free some, lower cache_size, or use device='cpu'."
                 ) from None
 
-    def _copy_in(self, memory: Any, array: Array) -> None:
+    def _copy_in(self, memory: Any, array: Array, fresh: bool) -> None:
         # From pageable memory, this returns once the driver has its own copy of the array.
         with self._device:
-            memory.copy_from_host_async(array.ctypes.data, array.nbytes)
+            stream = self._copy_stream if fresh else None
+            memory.copy_from_host_async(array.ctypes.data, array.nbytes, stream)
+            if fresh:
+                self._copy_stream.synchronize()
 
     def _copy_out(self, memory: Any, array: Array) -> None:
         with self._device:
+            stream, start = self._cupy.cuda.get_current_stream(), time.monotonic()
+            while not stream.done:  # unlike the driver's own wait, this lets Ctrl-C through
+                if time.monotonic() - start > _SPIN_SECONDS:
+                    time.sleep(_NAP_SECONDS)
             memory.copy_to_host_async(array.ctypes.data, array.nbytes)
-            self._cupy.cuda.get_current_stream().synchronize()
+            stream.synchronize()
 
     def _run(
         self,
@@ -84,12 +97,17 @@ class CupyDevice(Device):
         kernel: str,
         grid: tuple[int, int],
         threads: int,
+        shared_bytes: int,
         args: Sequence[Any],
     ) -> None:
-        if (program, kernel) not in self._kernels:
-            self._kernels[program, kernel] = self._cupy.RawKernel(program.code, kernel)
         with self._device:
-            self._kernels[program, kernel](grid, (threads,), tuple(args))
+            if (compiled := self._kernels.get((program, kernel))) is None:
+                compiled = self._cupy.RawKernel(program.code, kernel)
+                if "extern __shared__" in program.code:  # past 48 KiB, it has to be asked for
+                    spare = self.card.shared_bytes - compiled.shared_size_bytes
+                    compiled.max_dynamic_shared_size_bytes = spare
+                self._kernels[program, kernel] = compiled
+            compiled(grid, (threads,), tuple(args), shared_mem=shared_bytes)
 
 
 def gpu_is_present() -> bool:
@@ -100,7 +118,7 @@ def gpu_is_present() -> bool:
 
 
 def open_device(index: int | None) -> Device:
-    """The GPU with this index, or CuPy's current one, once it has compiled and run a kernel."""
+    """The GPU with this index, or CuPy's current one, once it has passed the self-test."""
     cache = Path(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")))
     nearest = next(
         folder for folder in (cache, *cache.absolute().parents) if os.path.exists(folder)
@@ -131,16 +149,14 @@ def open_device(index: int | None) -> Device:
 def _tried_device(cupy: Any, index: int) -> Device:
     try:
         device = CupyDevice(cupy, index)
-        points = PlacedRows(device, np.array([[3.0, 4.0]])).prepare(np.zeros(2), np.float32)
-        norms = device.download(points.norms)
+        run_self_test(device)
+    except DeviceError:
+        raise
     except Exception as error:  # CuPy's compiler, driver and loader errors share no other base
         raise DeviceError(
             f"cuda:{index} cannot run a kernel ({error}). Check that the card is not full, and "
             f"{_INSTALL}. Or use device='cpu'."
         ) from error
-    if norms[0] != 25:
-        raise DeviceError(f"cuda:{index} computes 3² + 4² as {norms[0]}. Use device='cpu'.")
-    device.self_test = "passed: a kernel compiles and runs"
     return device
 
 

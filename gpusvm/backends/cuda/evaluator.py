@@ -2,40 +2,69 @@
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.points import PlacedRows, Points
-from gpusvm.backends.cuda.programs import TILE, TILE_THREADS
+from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
+
+_BLOCKS_PER_MULTIPROCESSOR = 4  # in a chunk
+_LEAST_CHUNK_BYTES = 1 << 23  # a smaller copy is not worth hiding
 
 
 class CudaEvaluator:
     def __init__(self, device: Device, expansion: Expansion, precision: Precision) -> None:
         self._device, self._real, self._n_outputs = device, precision, expansion.n_outputs
-        self._origin = expansion.kernel.origin(expansion.vectors)
-        runs = expansion.runs(TILE, precision)
+        kernel, vectors = expansion.kernel, expansion.vectors
+        self._origin = kernel.origin(vectors)
+        split = suits_tensor_cores(vectors, kernel, precision)
+        self._tensor_tile = device.tuning.prediction_tile if split else None
+        points = self._prepare(PlacedRows(device, vectors))
+        self._tile, runs = points.tile, expansion.runs(points.tile.columns, precision)
         self._model = {
-            **self._points(expansion.vectors)._asdict(),
+            **points.arguments(kernel),
             **{name: device.upload(array) for name, array in runs._asdict().items()},
-            "n_vectors": expansion.vectors.shape[0],
+            "n_vectors": vectors.shape[0],
             "n_outputs": expansion.n_outputs,
-            "kernel": expansion.kernel,
         }
 
     def __call__(self, X: Matrix) -> Array:
-        n_rows = X.shape[0]
-        row_bytes = 16 * X.size // n_rows + 8 * self._n_outputs + 24
-        chunk = max(self._device.free_bytes() // 2 // row_bytes, 1)
-        return np.concatenate([self._evaluate(X[a : a + chunk]) for a in range(0, n_rows, chunk)])
+        device, n_rows = self._device, X.shape[0]
+        row_bytes = 3 * bytes_per_point(X, np.float64) + 8 * self._n_outputs
+        filling = _BLOCKS_PER_MULTIPROCESSOR * device.card.multiprocessors * self._tile.rows
+        wanted = filling * -(-_LEAST_CHUNK_BYTES // (filling * row_bytes))
+        chunk = max(min(wanted, device.free_bytes() // 2 // row_bytes, n_rows), 1)
+        parts: list[Array] = []
+        while True:
+            try:
+                self._evaluate(X, chunk, parts)
+                return np.concatenate(parts)
+            except MemoryError:
+                if chunk == 1:
+                    raise
+            chunk //= 2
 
-    def _evaluate(self, X: Matrix) -> Array:
-        device, rows, n_rows = self._device, self._points(X), X.shape[0]
-        out = device.empty(self._n_outputs * n_rows, np.float64)
+    def _evaluate(self, X: Matrix, chunk: int, parts: list[Array]) -> None:
+        """Add the rows that ``parts`` lacks. A chunk goes up while the one before is computed."""
+        device, done = self._device, sum(map(len, parts))
+        placed = PlacedRows(device, X[done : done + chunk])
+        for start in range(done + chunk, X.shape[0] + chunk, chunk):
+            rows = self._prepare(placed)
+            out = self._start(rows)
+            spent = placed  # to free memory is to wait for the device, so not yet
+            if start < X.shape[0]:
+                placed = PlacedRows(device, X[start : start + chunk])
+            parts.append(device.download(out).reshape(self._n_outputs, -1).T)
+            del rows, out, spent
+
+    def _start(self, rows: Points) -> Buffer:
+        n_rows, tile = rows.norms.size, self._tile
+        out = self._device.empty(self._n_outputs * n_rows, np.float64)
         given = {f"row_{name}": value for name, value in rows._asdict().items()}
         arguments = {**self._model, **given, "n_rows": n_rows, "out": out}
-        device.launch("predict", (-(-n_rows // TILE), 1), TILE_THREADS, arguments, rows.variant)
-        return device.download(out).reshape(self._n_outputs, n_rows).T
+        grid, shared_bytes = (-(-n_rows // tile.rows), 1), tile.prediction_bytes(self._real)
+        self._device.launch("predict", grid, tile.threads, arguments, rows.variant, shared_bytes)
+        return out
 
-    def _points(self, X: Matrix) -> Points:
-        return PlacedRows(self._device, X).prepare(self._origin, self._real)
+    def _prepare(self, placed: PlacedRows) -> Points:
+        return placed.prepare(self._origin, self._real, None, self._tensor_tile)

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import THREADS, PlacedRows, warp_grid
-from gpusvm.backends.cuda.programs import WARP
-from gpusvm.backends.cuda.update import jobs_end_to_end, sum_rows
+from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.values import bind_sum_rows, jobs_end_to_end
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.loss import Loss
@@ -111,7 +111,7 @@ class CudaResiduals:
 
     def _sum_of_pulls(self) -> Array:
         values = {**self._values, "delta": self._values["pull"], "w": self._values["parts"]}
-        sum_rows(self._device, self._design.points, values, values["n_parts"])
+        bind_sum_rows(self._device, self._design.points, values, values["n_parts"])()
         return self._total(self._design.width)
 
     def _total(self, size: int) -> Array:

@@ -1,36 +1,59 @@
 """Data rows on the device, prepared for the kernels. See points.cuh."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cuda.device import Buffer, Device
-from gpusvm.backends.cuda.programs import WARP, Variant
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.backends.cuda.programs import Variant
+from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
+from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix, listed_rows
+from gpusvm.core.kernel import LINEAR, Kernel
 
 THREADS = 256
+_FEW_FEATURES = 8  # up to here, plain FMA costs no more than the kernel function
 
 
 class Points(NamedTuple):
     """Named as the kernels' parameters."""
 
     values: Buffer
-    features: Buffer
-    starts: Buffer
     norms: Buffer
     n_features: int
-    layout: str
+    layout: str = "DENSE"
+    tile: Tile = PLAIN_TILE
+    scales: Buffer | None = None
+    features: Buffer | None = None
+    starts: Buffer | None = None
 
     @property
     def variant(self) -> Variant:
-        return Variant(self.norms.dtype.type, self.values.dtype.type, self.layout)
+        return Variant(self.norms.dtype.type, self.values.dtype.type, self.layout, self.tile)
+
+    def arguments(self, kernel: Kernel) -> dict[str, Any]:
+        differences = kernel.by_differences and self.layout == "DENSE"
+        return {**self._asdict(), "kernel": kernel._replace(by_differences=differences)}
 
 
 def warp_grid(n_warps: int) -> int:
     """The blocks of THREADS that have this many warps."""
     return max(-(-n_warps * WARP // THREADS), 1)
+
+
+def bytes_per_point(X: Matrix, real: Precision) -> int:
+    """At most, or for sparse rows on average."""
+    itemsize = np.dtype(real).itemsize
+    if issparse(X):
+        return X.nnz * (itemsize + 4) // X.shape[0] + 24
+    return max(X.shape[1] * itemsize, 4 * round_up(X.shape[1], CHUNK) * (itemsize == 4)) + 16
+
+
+def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
+    """The linear kernel sums rows, so it needs them unsplit."""
+    wide = not issparse(X) and X.shape[1] > _FEW_FEATURES
+    return wide and real is np.float32 and kernel.kind != LINEAR
 
 
 class PlacedRows:
@@ -39,27 +62,32 @@ class PlacedRows:
     def __init__(self, device: Device, X: Matrix) -> None:
         self._device, self._X, self._first_row = device, X, getattr(X, "first_row", 0)
         if not issparse(X):
-            self._data: Buffer = device.upload(X) if isinstance(X, np.ndarray) else X.buffer
+            self.data: Buffer = device.upload(X) if isinstance(X, np.ndarray) else X.buffer
 
-    def prepare(self, origin: Array, real: Precision, picks: Array | None = None) -> Points:
+    def prepare(
+        self,
+        origin: Array,
+        real: Precision,
+        picks: Array | None = None,
+        tensor_tile: Tile | None = None,
+    ) -> Points:
         """The picked rows, or all. Sparse rows are never moved to the origin."""
-        device, X = self._device, self._X
+        device, X, width = self._device, self._X, self._X.shape[1]
         if issparse(X):
             arrays = listed_rows(X if picks is None else X[picks], real)
             values, features, starts, norms = map(device.upload, arrays)
-            return Points(values, features, starts, norms, X.shape[1], "SPARSE")
+            return Points(values, norms, width, "SPARSE", sparse_tile(real), None, features, starts)
+
         picks = (np.arange(X.shape[0]) if picks is None else picks) + self._first_row
-        values, norms = device.empty(len(picks) * X.shape[1], real), device.empty(len(picks), real)
-        points = self._unlisted(values, norms, "DENSE")
+        n_rows, norms = len(picks), device.empty(len(picks), real)
+        if tensor_tile is None:
+            kernel, points = "prepare", Points(device.empty(n_rows * width, real), norms, width)
+        else:
+            values = device.empty(n_rows * round_up(width, CHUNK), np.uint32)
+            scales = device.empty(n_rows, real)
+            kernel, points = "split", Points(values, norms, width, "SPLIT", tensor_tile, scales)
         given = {"picks": device.upload(picks.astype(np.int32)), "origin": device.upload(origin)}
-        arguments = {**given, **points._asdict(), "data": self._data, "n_rows": len(picks)}
-        variant = Variant(real, self._data.dtype.type)
-        device.launch("prepare", (warp_grid(len(picks)), 1), THREADS, arguments, variant)
+        arguments = {**given, **points._asdict(), "data": self.data, "n_rows": n_rows}
+        variant = Variant(real, self.data.dtype.type)
+        device.launch(kernel, (warp_grid(n_rows), 1), THREADS, arguments, variant)
         return points
-
-    def as_table(self, real: Precision) -> Points:
-        return self._unlisted(self._data, self._device.empty(0, real), "TABLE")
-
-    def _unlisted(self, values: Buffer, norms: Buffer, layout: str) -> Points:
-        features, starts = self._device.empty(0, np.int32), self._device.empty(0, np.int64)
-        return Points(values, features, starts, norms, self._X.shape[1], layout)

@@ -5,6 +5,7 @@ launcher check every argument, and keeps the host from having a second copy of t
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -14,20 +15,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends import protocol
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.tuning import PLAIN_TILE, Tile, sparse_tile
 from gpusvm.core import kernel
 from gpusvm.core.arrays import Precision
 
-TILE = 64
-TILE_THREADS = 256
-WARP = 32
-
-_LAYOUTS = ("DENSE", "SPARSE", "TABLE")
+_LAYOUTS = ("DENSE", "SPLIT", "SPARSE")
 _CONSTANTS = {
-    "TILE": TILE,
-    "TILE_THREADS": TILE_THREADS,
+    "CHUNK": tuning.CHUNK,
+    "TILE_PADDING": tuning.TILE_PADDING,
+    "BOX_BYTES": tuning.BOX_BYTES,
+    "SOLVE_BYTES": tuning.SOLVE_BYTES,
+    "SOLVE_THREADS": tuning.SOLVE_THREADS,
     "BANDS": protocol.BANDS,
     "FIRST_MARGIN": protocol.FIRST_MARGIN,
-    "BLOCK_REDUCTION": protocol.BLOCK_REDUCTION,
+    "BLOCK_REDUCTION": tuning.BLOCK_REDUCTION,
     "BLOCK_STEPS_PER_VARIABLE": protocol.BLOCK_STEPS_PER_VARIABLE,
     "FLOAT32_REDUCTION": protocol.FLOAT32_REDUCTION,
     "GOAL_OVERSHOOT": protocol.GOAL_OVERSHOOT,
@@ -40,11 +42,13 @@ _SCALARS = {
     "bool": np.bool_,
     "signed char": np.int8,
     "int": np.int32,
+    "unsigned": np.uint32,
     "long long": np.int64,
+    "unsigned long long": np.uint64,
     "float": np.float32,
     "double": np.float64,
 }
-_FLOATS: dict[Precision, str] = {np.float32: "float", np.float64: "double"}
+_C_NAMES: dict[type, str] = {dtype: name for name, dtype in _SCALARS.items()}
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\w+).*\)\s+(\w+)\(([^)]*)\)')
@@ -54,8 +58,13 @@ _FIELD = re.compile(r"^  ([\w ]+) (\w+)(?:\[(\w+)\])?;", re.MULTILINE)
 
 class Variant(NamedTuple):
     real: Precision = np.float64  # of the arithmetic
-    source: Precision = np.float64  # of the data in memory
+    source: type = np.float64  # of the data in memory
     layout: str = "DENSE"  # see points.cuh
+    tile: Tile = PLAIN_TILE
+
+    def constants(self) -> dict[str, float]:
+        names = ("TILE_ROWS", "TILE_COLUMNS", "TILE_THREADS", "TILE_BYTES", "STAGES")
+        return {**_CONSTANTS, **dict(zip(names, self.tile, strict=True))}
 
 
 class Parameter(NamedTuple):
@@ -79,7 +88,7 @@ class Program:
 
     def signatures(self) -> dict[str, Signature]:
         return {
-            name: Signature(tuple(map(self._parameter, listed.split(","))), _number(bound))
+            name: Signature(tuple(map(self._parameter, listed.split(","))), self._number(bound))
             for bound, name, listed in _KERNEL.findall(self.code)
         }
 
@@ -91,7 +100,7 @@ class Program:
             rf"^struct {c_type} {{\n(.*?)^}};", self.code, re.MULTILINE | re.DOTALL
         )
         fields = [
-            (name, self.dtype(kind), (_number(count),) if count else ())
+            (name, self.dtype(kind), (self._number(count),) if count else ())
             for kind, name, count in _FIELD.findall(body)
         ]
         return np.dtype(fields, align=True)
@@ -102,9 +111,8 @@ class Program:
             raise ValueError(f"{self.name}: cannot read the parameter {declaration!r}")
         return Parameter(match[3], self.dtype(match[1]), bool(match[2]))
 
-
-def _number(text: str) -> int:
-    return int(_CONSTANTS.get(text, text))
+    def _number(self, text: str) -> int:
+        return int(self.variant.constants().get(text, text))
 
 
 def source_folder() -> Path:
@@ -128,37 +136,33 @@ def _pasted(name: str, seen: set[str]) -> str:
     return f'#line 1 "{name}"\n{_INCLUDE.sub(header, text)}'
 
 
-@cache
-def _variants(file: str) -> dict[Variant, Variant]:
-    """Each variant that the file can be asked for, and the one that serves it.
+def _serving(file: str, variant: Variant) -> Variant:
+    """The variant that the file is compiled as: what it ignores takes its default."""
+    code = _without_comments(file)
+    return Variant(
+        variant.real if re.search(r"\breal\b", code) else np.float64,
+        variant.source if "source*" in code else np.float64,
+        variant.layout if "LAYOUT" in code else "DENSE",
+        variant.tile if "TILE_THREADS" in code else PLAIN_TILE,
+    )
 
-    A file that ignores a type has one program for both. One with a "Layouts:" line reads points,
-    whose values have the working precision unless they are the caller's table.
-    """
-    code = re.sub(r"//(?! Layouts).*", "", _pasted(file, set()))
-    layouts = "".join(re.findall(r"// Layouts:(.*)", code)).split()
-    served = {}
-    for real, source, layout in product(_FLOATS, _FLOATS, layouts or _LAYOUTS):
-        if layouts and layout != "TABLE" and real is not source:
-            continue
-        served[Variant(real, source, layout)] = Variant(
-            real if re.search(r"\breal\b", code) else np.float64,
-            source if "source*" in code else np.float64,
-            layout if layouts else "DENSE",
-        )
-    return served
+
+@cache
+def _without_comments(file: str) -> str:
+    return re.sub(r"//.*", "", _pasted(file, set()))
 
 
 @cache
 def _program(file: str, variant: Variant) -> Program:
-    real, source = _FLOATS[variant.real], _FLOATS[variant.source]
+    real, source, tile = _C_NAMES[variant.real], _C_NAMES[variant.source], variant.tile
     lines = [
         f"typedef {real} real;",
         f"typedef {source} source;",
         f"#define LAYOUT {variant.layout}",
     ]
-    lines += [f"#define {name} {value!r}" for name, value in _CONSTANTS.items()]
-    name = f"{file}[{real} from {variant.layout.lower()} {source}]"
+    lines += [f"#define {name} {value!r}" for name, value in variant.constants().items()]
+    shape = f" {tile.rows}x{tile.stages}" if tile.stages else ""
+    name = f"{file}[{real} from {variant.layout.lower()} {source}{shape}]"
     return Program(name, "\n".join([*lines, _pasted(file, set())]), variant)
 
 
@@ -174,7 +178,7 @@ def _files() -> dict[str, str]:
 @cache
 def find_kernel(name: str, variant: Variant) -> tuple[Program, Signature]:
     file = _files()[name]
-    program = _program(file, _variants(file)[variant])
+    program = _program(file, _serving(file, variant))
     return program, program.signatures()[name]
 
 
@@ -184,8 +188,19 @@ def record(name: str) -> np.dtype:
     return _program("layout.cuh", Variant()).dtype(name)
 
 
-def all_programs() -> list[Program]:
-    files = sorted(set(_files().values()))
-    return [
-        _program(file, each) for file in files for each in dict.fromkeys(_variants(file).values())
+def all_programs(tensor_tiles: Iterable[Tile] = ()) -> list[Program]:
+    """A file with a "Layouts:" line reads points; any other may read data of either precision."""
+    floats = (np.float32, np.float64)
+    of_points = [
+        *(Variant(real, real) for real in floats),
+        *(Variant(real, real, "SPARSE", sparse_tile(real)) for real in floats),
+        *(Variant(np.float32, np.uint32, "SPLIT", tile) for tile in tensor_tiles),
     ]
+    programs = []
+    for file in sorted(set(_files().values())):
+        layouts = "".join(re.findall(r"// Layouts:(.*)", _pasted(file, set()))).split()
+        variants = [each for each in of_points if each.layout in layouts] or [
+            Variant(real, source) for real, source in product(floats, floats)
+        ]
+        programs += [_program(file, _serving(file, each)) for each in variants]
+    return list(dict.fromkeys(programs))

@@ -3,23 +3,22 @@
 The state goes up once and comes down once. In between, only a few numbers a problem cross the bus.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.points import Points
-from gpusvm.backends.cuda.programs import TILE, TILE_THREADS, WARP, record
-from gpusvm.backends.cuda.update import jobs_end_to_end, run_jobs, weights_per_job
+from gpusvm.backends.cuda.device import Device, Launch
+from gpusvm.backends.cuda.points import THREADS, warp_grid
+from gpusvm.backends.cuda.programs import Variant, record
+from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_BYTES, WARP
+from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, run
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, offsets_of, round_up
-from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
 
 BYTES_PER_VARIABLE = 80  # the arrays below, rounded up
-_SCAN_THREADS = 256
 _ITEMS_PER_THREAD = 4  # of a scan, before it takes more threads
 
 
@@ -28,22 +27,22 @@ def _threads_for(items: int, most: int) -> int:
 
 
 class CudaWorkspace:
-    rounds_per_report = 4
+    rounds_per_report = 8  # those past a problem's goal return at once
 
     def __init__(
-        self, device: Device, kernel: Kernel, points: Points, state: State, problems: Array, q: int
+        self, device: Device, kernel_values: Values, state: State, problems: Array, q: int
     ) -> None:
-        self._device, self._state, self._problems, self._q = device, state, problems, q
-        self._points, real = points, points.variant.real
+        self._device, self._state, self.problems, self._q = device, state, problems, q
+        self._kernel_values, real = kernel_values, kernel_values.real
+        self._tasks: Sequence[Task] = ()
+        self._launches: dict[str, list[Launch]] = {}  # of each step, for these tasks
         batch, slots = state.batch, len(problems)
         sizes = batch.sizes[problems]
         self._variables = picked = joined_ranges(batch.offsets[problems], sizes)
         self._slot = {problem: slot for slot, problem in enumerate(problems.tolist())}
         firsts, n = offsets_of(sizes)[:-1], len(picked)
         self._first = dict(zip(self._slot, firsts.tolist(), strict=True))
-        self._parts = min(
-            -(-int(sizes.max()) // (_SCAN_THREADS * _ITEMS_PER_THREAD)), _SCAN_THREADS
-        )
+        self._parts = min(-(-int(sizes.max()) // (THREADS * _ITEMS_PER_THREAD)), THREADS)
 
         progress = np.zeros(slots, record("Progress"))
         progress["steps"] = state.steps[problems]
@@ -57,7 +56,7 @@ class CudaWorkspace:
             "f": state.f[picked],
             "order": np.arange(n, dtype=np.int32),
             "held": np.zeros(n, np.bool_),
-            "kept": np.full(slots * q // 2, -1, np.int32),
+            "members": np.full(slots * q, -1, np.int32),
             "progress": progress,
             "reports": np.zeros(slots, record("Report")),
         }
@@ -68,69 +67,66 @@ class CudaWorkspace:
             "left_out": (n, np.int32),
             "saved_order": (n, np.int32),
             "saved_beta": (n, np.float64),
-            "nominees": (slots * q // 2, np.int32),
-            "members": (slots * q, np.int32),
             "blocks": (slots * q * q, real),
             "extremes": (slots * batch.n_groups * self._parts, record("Candidate")),
             "tasks": (slots, record("Task")),
             "levels": (slots, record("Level")),
             "jobs": (slots, record("Job")),
-            "w": (slots * weights_per_job(kernel, points), np.float64),
+            "w": (slots * kernel_values.weights_per_job, np.float64),
         }
         # Everything that a kernel can ask for, by the name of its parameter.
         self.values: dict[str, Any] = {
             **{name: device.upload(array) for name, array in given.items()},
             **{name: device.empty(*shape) for name, shape in blank.items()},
-            **points._asdict(),
-            "kernel": kernel,
             "n_groups": batch.n_groups,
             "q": q,
         }
         unapplied = state.unapplied[picked]
         if unapplied.any():
             moved = np.flatnonzero(unapplied)
-            jobs = jobs_end_to_end(sizes, np.add.reduceat(unapplied != 0, firsts, dtype=np.int32))
-            device.write(self.values["jobs"], jobs)
+            counts = np.add.reduceat(unapplied != 0, firsts, dtype=np.int32)
+            device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
             device.write(self.values["changed"], given["rows"][moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
-            run_jobs(device, points, self.values, slots, int(sizes.max()))
+            run(kernel_values.update(self.values, Jobs.within(sizes, counts)))
 
     def working_set_size(self, active: int) -> int:
         return self._q
 
     def assign(self, tasks: Sequence[Task]) -> None:
-        self._n_tasks, self._most_active = len(tasks), max(task.active for task in tasks)
+        if tasks == self._tasks:
+            return
+        self._tasks, self._launches = list(tasks), {}
+        active = [task.active for task in tasks]
+        self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
         slot, first = self._slot, self._first
         records = [
-            (t.goal, t.step_limit, slot[t.problem], first[t.problem], t.active) for t in tasks
+            (t.goal, t.step_limit, slot[t.problem], first[t.problem], t.active, False)
+            for t in tasks
         ]
         self._device.write(self.values["tasks"], np.array(records, record("Task")))
 
     def select(self) -> None:
-        if self._most_active > self._q:
-            segments = self._q // 4
-            stripes = self._most_active * self.values["n_groups"] // segments
-            self._launch(
-                "nominate", (segments, self._n_tasks), _threads_for(stripes, _SCAN_THREADS)
-            )
-        self._launch("assemble", (self._n_tasks, 1), self._q)
+        if self._jobs.most_targets > self._q:
+            grid = (warp_grid(self._q // 4), self._jobs.n_jobs)
+            self._step("select", lambda: [self._bind("nominate", grid, THREADS)])
 
     def gram(self) -> None:
-        self._launch("gram", ((-(-self._q // TILE)) ** 2, self._n_tasks), TILE_THREADS)
+        count, side = self._jobs.n_jobs, min(self._jobs.most_targets, self._q)
+        self._step("gram", lambda: [self._kernel_values.gram(self.values, count, side)])
 
     def solve(self) -> None:
-        self._launch("solve", (self._n_tasks, 1), self._q)
+        self._step("solve", lambda: [self._bind_solve()])
 
     def update(self) -> None:
-        run_jobs(self._device, self._points, self.values, self._n_tasks, self._most_active)
+        self._step("update", lambda: self._kernel_values.update(self.values, self._jobs, True))
 
     def report(self) -> list[Report]:
-        threads = (
-            _SCAN_THREADS if self._parts > 1 else _threads_for(self._most_active, _SCAN_THREADS)
-        )
-        self._launch("find_extremes", (self._parts, self._n_tasks), threads)
-        self._launch("count_bands", (self._parts, self._n_tasks), threads)
-        reports = self._device.download(self.values["reports"], self._n_tasks)
+        grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
+        threads = THREADS if self._parts > 1 else _threads_for(most_active, THREADS)
+        kernels = ("find_extremes", "count_bands")
+        self._step("report", lambda: [self._bind(each, grid, threads) for each in kernels])
+        reports = self._device.download(self.values["reports"], self._jobs.n_jobs)
         columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps", "support"))
         return list(map(Report, *columns, reports["counts"].cumsum(axis=1)))
 
@@ -139,21 +135,38 @@ class CudaWorkspace:
 
     def widen(self, levels: Sequence[Level]) -> None:
         self._launch_on_levels("list_net_change", levels)
-        left_out = max(level.outer - level.inner for level in levels)
-        run_jobs(self._device, self._points, self.values, len(levels), left_out)
+        inner = [level.inner for level in levels]
+        jobs = Jobs.within([level.outer - level.inner for level in levels], inner)
+        run(self._kernel_values.update(self.values, jobs))
 
     def finish(self) -> None:
         state, download = self._state, self._device.download
         state.beta[self._variables] = download(self.values["beta"])
         state.f[self._variables] = download(self.values["f"])
         state.unapplied[self._variables] = 0
-        state.steps[self._problems] = download(self.values["progress"])["steps"]
+        state.steps[self.problems] = download(self.values["progress"])["steps"]
 
     def _launch_on_levels(self, kernel: str, levels: Sequence[Level]) -> None:
         records = [(self._first[level.problem], *level[1:]) for level in levels]
         self._device.write(self.values["levels"], np.array(records, record("Level")))
         threads = _threads_for(max(level.outer for level in levels), 1024)
-        self._launch(kernel, (len(levels), 1), threads)
+        self._bind(kernel, (len(levels), 1), threads)()
 
-    def _launch(self, kernel: str, grid: tuple[int, int], threads: int) -> None:
-        self._device.launch(kernel, grid, threads, self.values, self._points.variant)
+    def _step(self, name: str, bind: Callable[[], list[Launch]]) -> None:
+        if name not in self._launches:
+            self._launches[name] = bind()
+        run(self._launches[name])
+
+    def _bind_solve(self) -> Launch:
+        real, jobs = self._kernel_values.real, self._jobs
+        items = SOLVE_BYTES // np.dtype(real).itemsize
+        threads = round_up(-(-min(jobs.most_targets, self._q) // items), WARP)
+        values = {**self.values, **self._kernel_values.cache_arguments(jobs)}
+        shared_bytes = threads * items * BOX_BYTES
+        return self._device.bind(
+            "solve", (jobs.n_jobs, 1), threads, values, Variant(real), shared_bytes
+        )
+
+    def _bind(self, kernel: str, grid: tuple[int, int], threads: int) -> Launch:
+        variant = Variant(self._kernel_values.real)
+        return self._device.bind(kernel, grid, threads, self.values, variant)

@@ -1,0 +1,73 @@
+"""Compiling and disassembling the CUDA programs for any card, with no GPU or driver."""
+
+import hashlib
+import os
+import re
+import subprocess
+from importlib.metadata import files
+from pathlib import Path
+from typing import NamedTuple
+
+from cuda.bindings import nvrtc
+
+from gpusvm.backends.cuda.programs import Program
+
+_KEPT = Path(__file__).parents[1] / "build" / "nvrtc"
+
+
+class Usage(NamedTuple):
+    registers: int
+    static_shared_bytes: int
+    spill_bytes: int  # stores, and arrays that are not in registers
+
+
+class Compiled(NamedTuple):
+    cubin: Path
+    log: str
+
+    def usage(self) -> dict[str, Usage]:
+        """Of each kernel, as the assembler reports it."""
+
+        def number(pattern: str, report: str) -> int:
+            return sum(map(int, re.findall(rf"(\d+) {pattern}", report)))
+
+        patterns = ("registers", "bytes smem", "bytes (?:spill stores|stack frame)")
+        return {
+            report.partition("'")[0]: Usage(*(number(each, report) for each in patterns))
+            for report in self.log.split("Compiling entry function '")[1:]
+        }
+
+    def instructions(self) -> list[str]:
+        (tool,) = (each for each in files("nvidia-cuda-nvdisasm") or () if each.stem == "nvdisasm")
+        listing = subprocess.check_output([str(tool.locate()), "-c", self.cubin], text=True)
+        return re.findall(r"/\*[0-9a-f]+\*/\s+(?:@\S+ )?([A-Z][\w.]*)", listing)
+
+
+def compile_for(program: Program, architecture: int) -> Compiled:
+    """With the options that CuPy adds to a RawKernel's. Results are kept on disk."""
+    version = nvrtc.nvrtcVersion()[1:]
+    digest = hashlib.sha256(repr((version, architecture, program.code)).encode()).hexdigest()[:16]
+    cubin, log = _KEPT / f"{digest}.cubin", _KEPT / f"{digest}.log"
+    if not log.exists():
+        options = [f"-arch=sm_{architecture}", "--std=c++17", "-ftz=true", "--ptxas-options=-v"]
+        if version >= (12, 9):
+            options.append("--no-cache")  # with a driver, a cached result has no assembler's report
+        _KEPT.mkdir(parents=True, exist_ok=True)
+        for path, content in zip((cubin, log), _run_nvrtc(program, options), strict=True):
+            partial = path.with_suffix(f".{os.getpid()}")
+            partial.write_bytes(content)
+            partial.replace(path)
+    return Compiled(cubin, log.read_text())
+
+
+def _run_nvrtc(program: Program, options: list[str]) -> tuple[bytearray, bytearray]:
+    _, handle = nvrtc.nvrtcCreateProgram(program.code.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [each.encode() for each in options])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(handle)[1])
+    nvrtc.nvrtcGetProgramLog(handle, log)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise ValueError(f"{program.name} does not compile:\n{log.decode()}")
+    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(handle)[1])
+    nvrtc.nvrtcGetCUBIN(handle, cubin)
+    nvrtc.nvrtcDestroyProgram(handle)
+    return cubin, log

@@ -1,0 +1,64 @@
+"""Stored rows of inner products: a whole table, or a cache of some rows. See cache.cuh."""
+
+from typing import Any
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import Buffer, Device, Launch
+from gpusvm.backends.cuda.points import Points
+from gpusvm.backends.cuda.programs import record
+from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.core.arrays import Precision, round_up
+from gpusvm.core.kernel import Kernel
+
+# For the kernels that take a cache, where there is none.
+NO_CACHE = {**dict.fromkeys(("ring", "claimed", "tickets", "owners")), "capacity": 0, "reserve": 0}
+
+
+def lines_within(budget: int, n_rows: int, real: Precision) -> int:
+    """How many rows of the table so many bytes hold."""
+    return min(budget // (round_up(n_rows, WARP) * np.dtype(real).itemsize), n_rows)
+
+
+class RowCache:
+    """Starts empty, or if ``whole`` with every row in its own line."""
+
+    def __init__(
+        self, device: Device, kernel: Kernel, points: Points, capacity: int, whole: bool
+    ) -> None:
+        self.capacity, self.whole = capacity, whole
+        self._n_rows = n_rows = points.norms.size
+        self.pitch = round_up(n_rows, WARP)
+        self.table: Buffer = device.empty(capacity * self.pitch, points.norms.dtype)
+        ring = np.array([(n_rows if whole else 0, 0, 0)], record("Ring"))
+        self.arguments: dict[str, Any] = {
+            "ring": device.upload(ring),
+            "claimed": device.upload(np.full(n_rows, -1, np.int32)),
+            "tickets": device.upload(np.full(n_rows, -1, np.int64)),
+            "owners": device.upload(np.arange(capacity, dtype=np.int32)),
+            "capacity": capacity,
+        }
+        stored = {"table": self.table, "pitch": self.pitch, "n_rows": n_rows}
+        values, tile = {**points.arguments(kernel), **self.arguments, **stored}, points.tile
+        shape = (-(-n_rows // tile.rows), 1), tile.threads
+        self.store_rows: Launch = device.bind(
+            "store_rows", *shape, values, points.variant, tile.shared_bytes
+        )
+        if whole:
+            self.store_rows()
+
+    @property
+    def n_bytes(self) -> int:
+        return self.table.size * self.table.dtype.itemsize
+
+    def reserve(self, n_targets: int, n_columns: int) -> int | None:
+        """The tickets to set aside for an update of so many variables; None if it should go by.
+
+        A row costs as much to compute as an update of all rows does. For far fewer targets that
+        pays only if their own rows, the only ones that they can ask for, will stay.
+        """
+        if self.capacity == self._n_rows:
+            return 0  # no row is ever overwritten
+        room = self.capacity // 2
+        pays = n_targets <= room or 2 * n_targets >= self._n_rows
+        return n_columns if pays and n_columns <= room else None

@@ -1,0 +1,79 @@
+"""K[rows, columns] · weights for the host, in pieces that fill the card and fit its memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import Device, launch_waves
+from gpusvm.backends.cuda.points import bytes_per_point
+from gpusvm.backends.cuda.shared import SharedRows
+from gpusvm.backends.cuda.tuning import PLAIN_TILE
+from gpusvm.backends.cuda.values import ComputedValues, Jobs, Values, job_buffers, run
+from gpusvm.backends.protocol import Product, renumbered
+from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.kernel import LINEAR, Kernel
+
+_BYTES_PER_INDEX = 20  # of a row or column of a product
+_LEAST_COLUMNS = 256  # in a piece that is cut only to occupy more multiprocessors
+
+
+def multiply(
+    shared: SharedRows, kernel: Kernel, products: Sequence[Product], real: Precision
+) -> list[Array]:
+    device, index_bytes = shared.device, _BYTES_PER_INDEX
+    values = shared.at_hand(kernel, real) or shared.at_hand(kernel, np.float64)
+    if values is None:
+        needed, narrowed = renumbered(products)
+        point_bytes = bytes_per_point(shared.X, real)
+        if len(needed) * point_bytes <= shared.room():
+            values = ComputedValues(device, kernel, shared.prepare(kernel, real, needed))
+            products = narrowed
+        else:
+            index_bytes += point_bytes  # each wave prepares its own
+
+    room, results = shared.room(), [np.zeros(len(each.rows)) for each in products]
+    longest = max(room // (2 * index_bytes), PLAIN_TILE.rows)
+    cut = list(_cut(products, results, longest, min(longest, _columns_to_fill(device, products))))
+    job_bytes = 8 * (shared.X.shape[1] + 1) if kernel.kind == LINEAR else 0
+    needs = [index_bytes * (len(each.rows) + len(each.columns)) + job_bytes for each, _ in cut]
+    for wave in launch_waves(np.array(needs, np.int64), room):
+        pieces, totals = zip(*cut[wave], strict=True)
+        parts = (
+            _run(device, values, pieces)
+            if values
+            else _prepare_and_run(shared, kernel, real, pieces)
+        )
+        for total, part in zip(totals, parts, strict=True):
+            total += part
+    return results
+
+
+def _columns_to_fill(device: Device, products: Sequence[Product]) -> int:
+    """A block runs along all of a job's columns, so few rows would leave most of the card idle."""
+    work = sum(-(-len(each.rows) // PLAIN_TILE.rows) * len(each.columns) for each in products)
+    return max(work // (2 * device.card.multiprocessors) + 1, _LEAST_COLUMNS)
+
+
+def _cut(
+    products: Sequence[Product], results: Sequence[Array], most_rows: int, most_columns: int
+) -> Iterator[tuple[Product, Array]]:
+    """Each piece, and the view of a result that it adds to."""
+    for (rows, columns, weights), result in zip(products, results, strict=True):
+        for top in range(0, len(rows), most_rows):
+            for left in range(0, len(columns), most_columns):
+                down, along = slice(top, top + most_rows), slice(left, left + most_columns)
+                yield Product(rows[down], columns[along], weights[along]), result[down]
+
+
+def _prepare_and_run(
+    shared: SharedRows, kernel: Kernel, real: Precision, products: Sequence[Product]
+) -> list[Array]:
+    needed, products = renumbered(products)
+    values = ComputedValues(shared.device, kernel, shared.prepare(kernel, real, needed))
+    return _run(shared.device, values, products)
+
+
+def _run(device: Device, values: Values, products: Sequence[Product]) -> list[Array]:
+    buffers, n_rows = job_buffers(device, values, products), [len(each.rows) for each in products]
+    run(values.update(buffers, Jobs.within(n_rows, [len(each.columns) for each in products])))
+    return np.split(device.download(buffers["f"]), np.cumsum(n_rows[:-1], dtype=int))

@@ -1,0 +1,96 @@
+"""The sizes of tiles and working sets, from a card's own properties.
+
+They are reasoned from the hardware's limits, not measured. ``python -m bench.gpu_sweep`` times the
+alternatives.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.core.arrays import Precision
+
+WARP = 32
+CHUNK = 32  # features that tensor cores take at a time: 128 bytes of a split row
+TILE_PADDING = 4  # of a line of the prediction kernel's tile, against bank conflicts
+SOLVE_THREADS = 512  # at most
+SOLVE_BYTES = 32  # of each row of its block that a thread of the solver reads
+BOX_BYTES = 24  # of the solver's shared memory, for each variable
+
+# A block is solved to this share of its first gap. A GPU's rounds are cheap beside its serial
+# steps, and stopping sooner than the CPU does saves 10 to 25% of those.
+BLOCK_REDUCTION = 0.3
+
+_STATIC_SHARED_BYTES = 4096  # the most that a kernel declares beside its dynamic memory
+_SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
+
+
+class Card(NamedTuple):
+    """What the driver says of a GPU."""
+
+    model: str
+    architecture: int  # ten times the compute capability
+    memory_bytes: int
+    multiprocessors: int
+    shared_bytes: int  # the most that one block may ask for
+    l2_bytes: int
+
+
+class Tile(NamedTuple):
+    """A block's share of K. See tile.cuh."""
+
+    rows: int
+    columns: int
+    threads: int
+    shared_bytes: int = 0  # dynamic
+    stages: int = 0  # of the tensor cores' ring of chunks
+
+    def prediction_bytes(self, real: Precision) -> int:
+        """Prediction keeps the tile's values in shared memory too."""
+        values = self.columns * (self.rows + TILE_PADDING)
+        return self.shared_bytes + values * np.dtype(real).itemsize
+
+
+PLAIN_TILE = Tile(64, 64, 256)
+
+
+def sparse_tile(real: Precision) -> Tile:
+    return Tile(32, 64, 256, (53 if real is np.float32 else 33) * 1024)
+
+
+def tensor_tile(side: int, stages: int) -> Tile:
+    return Tile(side, side, 2 * side, stages * 2 * side * 4 * CHUNK, stages)
+
+
+def tensor_tiles(card: Card) -> list[Tile]:
+    """All that the card can run, the most promising first: large, and then three stages deep."""
+    if card.architecture < 75:
+        return []
+    depths = (3, 2, 4) if card.architecture >= 80 else (2,)  # older cards cannot copy ahead
+    tiles = [tensor_tile(side, stages) for side in (128, 64) for stages in depths]
+    return [tile for tile in tiles if tile.shared_bytes + _STATIC_SHARED_BYTES <= card.shared_bytes]
+
+
+class Tuning(NamedTuple):
+    """The self-test switches off what fails, and the sweep tries other sizes."""
+
+    tensor_tile: Tile | None  # None means plain FMA
+    prediction_tile: Tile | None
+    working_set: int  # of a problem that has the card to itself
+    stores_rows: bool = True
+
+    def working_set_for(self, n_problems: int, real: Precision) -> int:
+        """A larger set saves steps, but only pays while its block stays in the L2 cache."""
+        alone = n_problems == 1 and real is np.float32
+        return self.working_set if alone else min(self.working_set, _SMALL_WORKING_SET)
+
+
+def tuning_for(card: Card) -> Tuning:
+    tiles = tensor_tiles(card)
+    predicting = [each for each in tiles if each.prediction_bytes(np.float32) <= card.shared_bytes]
+    roomy = card.l2_bytes >= 4 * _LARGE_WORKING_SET**2
+    return Tuning(
+        next(iter(tiles), None),
+        next(iter(predicting), None),
+        _LARGE_WORKING_SET if roomy else _SMALL_WORKING_SET,
+    )

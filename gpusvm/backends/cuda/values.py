@@ -1,0 +1,161 @@
+"""Steps 2 and 4, by the cheapest way to the kernel's values: stored, through w, or in tiles."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cuda.cache import NO_CACHE, RowCache
+from gpusvm.backends.cuda.device import Buffer, Device, Launch
+from gpusvm.backends.cuda.points import THREADS, Points, warp_grid
+from gpusvm.backends.cuda.programs import Variant, record
+from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.protocol import Product
+from gpusvm.core.arrays import Array, Precision, offsets_of
+from gpusvm.core.kernel import LINEAR, Kernel
+
+Arguments = Mapping[str, Any]
+_MOST_CLAIMING_BLOCKS = 16
+_GRAM_BLOCKS_PER_MULTIPROCESSOR = 16  # of which half lie below the diagonal
+
+
+class Jobs(NamedTuple):
+    """Bounds on a list of jobs, which only the device knows exactly."""
+
+    n_jobs: int
+    most_targets: int
+    targets: int  # of all jobs together, like columns
+    columns: int
+
+    @staticmethod
+    def within(targets: Sequence[int] | Array, columns: Sequence[int] | Array) -> "Jobs":
+        return Jobs(len(targets), int(max(targets)), int(sum(targets)), int(sum(columns)))
+
+
+def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] | Array) -> Array:
+    jobs = np.empty(len(n_targets), record("Job"))
+    jobs["n_targets"], jobs["n_columns"] = n_targets, n_columns
+    jobs["targets"], jobs["columns"] = (
+        offsets_of(jobs[name])[:-1] for name in ("n_targets", "n_columns")
+    )
+    return jobs
+
+
+def bind_sum_rows(device: Device, points: Points, values: Arguments, n_jobs: int) -> Launch:
+    blocks = points.n_features // THREADS + 1 if points.layout == "DENSE" else 1
+    return device.bind("sum_rows", (blocks, n_jobs), THREADS, values, points.variant)
+
+
+class TableValues:
+    """From a whole table: of inner products, with ``norms``, or the caller's precomputed kernel."""
+
+    weights_per_job = 0
+
+    def __init__(
+        self,
+        device: Device,
+        kernel: Kernel,
+        real: Precision,
+        table: Buffer,
+        pitch: int,
+        norms: Buffer | None = None,
+    ) -> None:
+        self._device, self.real, self._variant = device, real, Variant(real, table.dtype.type)
+        self._own = {"kernel": kernel, "table": table, "pitch": pitch, "norms": norms}
+
+    def cache_arguments(self, jobs: Jobs) -> Arguments:
+        return NO_CACHE
+
+    def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
+        grid, values = (warp_grid(side), n_tasks), {**values, **self._own}
+        return self._device.bind("gather_block", grid, THREADS, values, self._variant)
+
+    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+        return [self.read({**values, **NO_CACHE}, jobs)]
+
+    def read(self, values: Arguments, jobs: Jobs) -> Launch:
+        grid, values = (max(-(-jobs.most_targets // WARP), 1), jobs.n_jobs), {**values, **self._own}
+        return self._device.bind("update_stored", grid, THREADS, values, self._variant)
+
+
+class ComputedValues:
+    """From the points, and through a row cache where there is one and it pays."""
+
+    def __init__(
+        self, device: Device, kernel: Kernel, points: Points, cache: RowCache | None = None
+    ) -> None:
+        self._device, self._points, self._cache = device, points, cache
+        self._own, self.real = points.arguments(kernel), points.variant.real
+        # The length of a job's share of ``w``, a float64 buffer that the caller supplies.
+        self.weights_per_job = points.n_features + 1 if kernel.kind == LINEAR else 0
+
+    def cache_arguments(self, jobs: Jobs) -> Arguments:
+        """What a kernel needs to claim the rows of these jobs."""
+        if (
+            self._cache is None
+            or (reserve := self._cache.reserve(jobs.targets, jobs.columns)) is None
+        ):
+            return NO_CACHE
+        return {**self._cache.arguments, "reserve": reserve}
+
+    def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
+        tile = self._points.tile
+        down, across = -(-side // tile.rows), -(-side // tile.columns)
+        # A block's copies overlap from one tile to the next, so it takes as many as it can.
+        blocks = _GRAM_BLOCKS_PER_MULTIPROCESSOR * self._device.card.multiprocessors
+        span = min(n_tasks * down * across // blocks + 1, across) * tile.columns
+        grid = (down * -(-values["q"] // span), n_tasks)
+        return self._tiles("gram", grid, {**values, "span": span})
+
+    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+        """``claimed`` says that the kernel which lists the jobs also claims their rows."""
+        device, points, cache = self._device, self._points, self._cache
+        values = {**values, **self.cache_arguments(jobs), **self._own}
+        if cache is not None and values["capacity"]:
+            blocks = min(jobs.columns // (jobs.n_jobs * THREADS) + 1, _MOST_CLAIMING_BLOCKS)
+            claim = device.bind(
+                "claim_rows", (blocks, jobs.n_jobs), THREADS, values, Variant(self.real, self.real)
+            )
+            stored = stored_values(device, values["kernel"], points, cache)
+            return [*([] if claimed else [claim]), cache.store_rows, stored.read(values, jobs)]
+        if self.weights_per_job:
+            values = {**values, "bias": 0.0, "adds": True}
+            grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
+            project = device.bind("project", grid, THREADS, values, points.variant)
+            return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
+        grid = (max(-(-jobs.most_targets // points.tile.rows), 1), jobs.n_jobs)
+        return [self._tiles("update", grid, values)]
+
+    def _tiles(self, kernel: str, grid: tuple[int, int], values: Arguments) -> Launch:
+        tile, variant, values = self._points.tile, self._points.variant, {**values, **self._own}
+        return self._device.bind(kernel, grid, tile.threads, values, variant, tile.shared_bytes)
+
+
+Values = TableValues | ComputedValues
+
+
+def stored_values(device: Device, kernel: Kernel, points: Points, cache: RowCache) -> TableValues:
+    kernel, real = points.arguments(kernel)["kernel"], points.variant.real
+    return TableValues(device, kernel, real, cache.table, cache.pitch, points.norms)
+
+
+def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> dict[str, Buffer]:
+    """What ``values.update`` needs to leave the products end to end in ``f``."""
+    rows, columns, weights = zip(*products, strict=True)
+    jobs = jobs_end_to_end(list(map(len, rows)), list(map(len, columns)))
+    n_targets = jobs["n_targets"].sum()
+    given = {
+        "jobs": jobs,
+        "order": np.arange(n_targets, dtype=np.int32),
+        "rows": np.concatenate(rows, dtype=np.int32),
+        "changed": np.concatenate(columns, dtype=np.int32),
+        "delta": np.concatenate(weights, dtype=values.real),
+        "f": np.zeros(n_targets),
+    }
+    w = device.empty(len(jobs) * values.weights_per_job, np.float64)
+    return {"w": w, **{name: device.upload(array) for name, array in given.items()}}
+
+
+def run(launches: Sequence[Launch]) -> None:
+    for launch in launches:
+        launch()

@@ -1,0 +1,95 @@
+// Steps 2 and 4 from stored rows: of the row cache, of a whole table of inner products, or of the
+// caller's precomputed kernel. The kernel function is applied on reading.
+//
+//   table (lines, pitch)   A row's line is given by its ticket if `capacity`, else by its number.
+#include "cache.cuh"
+#include "kernel_function.cuh"
+#include "working_set.cuh"
+
+constexpr int THREADS = 256, WARPS = THREADS / 32;
+constexpr int READS = 8;  // that a thread has under way at once
+
+// Always from the same triangle, since the rounding of the two may differ.
+__device__ inline real symmetric_entry(const source* table, int pitch, int a, int b) {
+  return real(table[(long long)min(a, b) * pitch + max(a, b)]);
+}
+
+__device__ inline real norm_of(const real* norms, int row) { return norms ? norms[row] : 0; }
+
+// From a whole table. A warp takes a row of the block. Grid: (ceil(largest block / WARPS), tasks)
+extern "C" __global__ void __launch_bounds__(256, 2)
+gather_block(const Task* tasks, const int* order, const int* members, const int* rows,
+             const source* table, int pitch, const real* norms, KernelFunction kernel, int q, real* blocks) {
+  const Task task = tasks[blockIdx.y];
+  const WorkingSet set = working_set(task, order, members, q);
+  const int member = blockIdx.x * WARPS + threadIdx.x / 32;
+  if (task.settled || member >= set.size) return;
+  const int row = set.row(rows, member);
+  real* line = blocks + ((long long)task.slot * q + member) * q;
+  for (int first = threadIdx.x % 32; first < set.size; first += 32 * READS) {
+    real values[READS], sums[READS];
+#pragma unroll
+    for (int k = 0; k < READS; k++) {
+      const int other = set.row(rows, min(first + 32 * k, set.size - 1));
+      values[k] = symmetric_entry(table, pitch, row, other);
+      sums[k] = norm_of(norms, row) + norm_of(norms, other);
+    }
+    to_kernel_values(kernel, values, [&](int k) { return sums[k]; });
+#pragma unroll
+    for (int k = 0; k < READS; k++)
+      if (first + 32 * k < set.size) line[first + 32 * k] = values[k];
+  }
+}
+
+// For the jobs that do not come from `solve`. Grid: (any, jobs)
+extern "C" __global__ void __launch_bounds__(256, 2)
+claim_rows(const Job* jobs, const int* changed, Ring* ring, int* claimed, long long* tickets,
+           int* owners, int capacity, int reserve) {
+  const Job job = jobs[blockIdx.y];
+  for (int c = blockIdx.x * THREADS + threadIdx.x; c < job.n_columns; c += gridDim.x * THREADS)
+    claim(changed[job.columns + c], ring, claimed, tickets, owners, capacity, reserve);
+}
+
+// A block takes 32 targets, and its warps share out the columns. Grid: (ceil(most targets / 32), jobs)
+extern "C" __global__ void __launch_bounds__(256, 2)
+update_stored(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
+              const source* table, int pitch, const real* norms, KernelFunction kernel, Ring* ring,
+              const long long* tickets, int capacity, double* f) {
+  __shared__ int lines[THREADS];
+  __shared__ real column_norms[THREADS];
+  __shared__ real weights[THREADS];
+  __shared__ double parts[WARPS][32];
+  const int t = threadIdx.x, lane = t % 32, warp = t / 32, top = blockIdx.x * 32;
+  if (capacity && blockIdx.x == 0 && blockIdx.y == 0 && t == 0) ring->filled = ring->issued, ring->round++;
+  const Job job = jobs[blockIdx.y];
+  if (top >= job.n_targets || job.n_columns == 0) return;
+
+  const int v = order[job.targets + min(top + lane, job.n_targets - 1)], row = rows[v];
+  const real norm = norm_of(norms, row);
+  double total = 0;
+  for (int left = 0; left < job.n_columns; left += THREADS) {
+    const int count = min(job.n_columns - left, THREADS), at = job.columns + left + min(t, count - 1);
+    __syncthreads();  // the last columns have been used
+    lines[t] = capacity ? int(tickets[changed[at]] % capacity) : changed[at];
+    column_norms[t] = norm_of(norms, changed[at]);
+    weights[t] = t < count ? delta[at] : 0;
+    __syncthreads();  // these columns are listed
+    real sum = 0;
+    for (int first = warp * READS; first < count; first += WARPS * READS) {
+      real values[READS];
+#pragma unroll
+      for (int k = 0; k < READS; k++)
+        values[k] = kernel.kind == PRECOMPUTED ? symmetric_entry(table, pitch, lines[first + k], row)
+                                               : real(table[(long long)lines[first + k] * pitch + row]);
+      to_kernel_values(kernel, values, [&](int k) { return norm + column_norms[first + k]; });
+#pragma unroll
+      for (int k = 0; k < READS; k++) sum = fma(values[k], weights[first + k], sum);
+    }
+    total += sum;
+  }
+  parts[warp][lane] = total;
+  __syncthreads();  // each warp has given its part of every target
+  if (warp > 0 || top + lane >= job.n_targets) return;
+  for (int part = 1; part < WARPS; part++) total += parts[part][lane];
+  f[v] += total;
+}

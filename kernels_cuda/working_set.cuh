@@ -1,0 +1,19 @@
+// The variables of a task's block: all the active ones if they fit, else its line of `members`.
+//
+// A line has the last round's nominees, which are *held*, and then this round's. -1 is a gap.
+//   members (slots, q)
+#pragma once
+#include "layout.cuh"
+
+struct WorkingSet {
+  const int* variables;
+  int size;
+
+  // A gap gets some row, whose values nothing uses.
+  __device__ int row(const int* rows, int k) const { return rows[max(variables[k], 0)]; }
+};
+
+__device__ inline WorkingSet working_set(const Task& task, const int* order, const int* members, int q) {
+  if (task.active <= q) return {order + task.first, task.active};
+  return {members + task.slot * q, q};
+}
