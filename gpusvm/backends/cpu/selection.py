@@ -79,6 +79,20 @@ def survey(
     """Write each active variable's band and add to ``counts``; return the gap and its magnitude."""
     first = extremes(variables, active, 0)
     second = extremes(variables, active, 1) if variables.n_groups > 1 else first
+    return count_bands(variables, active, held, first, second, bands, counts)
+
+
+@compiled
+def count_bands(
+    variables: Variables,
+    active: Array,
+    held: Array,
+    first: tuple[float, float],
+    second: tuple[float, float],
+    bands: Array,
+    counts: Array,
+) -> tuple[float, float]:
+    """``survey``, given each group's extremes, which may lie among another shard's variables."""
     low, high = second if second[1] - second[0] > first[1] - first[0] else first
     if not high > low:
         return 0.0, 0.0
