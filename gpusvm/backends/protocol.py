@@ -205,5 +205,8 @@ class Backend(Protocol):
     def evaluator(self, expansion: Expansion, precision: Precision) -> Callable[[Matrix], Array]:
         """A function from rows, sparse if the vectors are, to (rows, outputs) float64 values."""
 
+    def resident(self, X: Matrix) -> Matrix:
+        """Host rows that evaluators will read many times: moved to the device if it has room."""
+
     def linear_design(self, X: Matrix, bias: float) -> Design:
         """X with one more column, which holds ``bias``."""

@@ -57,6 +57,9 @@ class CpuBackend:
     def evaluator(self, expansion: Expansion, precision: Precision) -> CpuEvaluator:
         return CpuEvaluator(expansion, precision)
 
+    def resident(self, X: Matrix) -> Matrix:
+        return X
+
     def linear_design(self, X: Matrix, bias: float) -> CpuDesign:
         return CpuDesign(X, bias)
 

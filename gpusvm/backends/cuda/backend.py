@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.linear import CudaDesign
@@ -44,6 +45,11 @@ class CudaBackend:
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CudaEvaluator:
         return CudaEvaluator(self._device, expansion, precision)
+
+    def resident(self, X: Matrix) -> Matrix:
+        if not isinstance(X, np.ndarray) or X.nbytes > self._device.free_bytes() // 2:
+            return X
+        return CudaArray(self._device, self._device.upload(X), (X.shape[0], X.shape[1]))
 
     def linear_design(self, X: Matrix, bias: float) -> CudaDesign:
         return CudaDesign(self._device, X, bias)
