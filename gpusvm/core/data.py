@@ -129,6 +129,13 @@ def as_dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def stacked(parts: list[Matrix]) -> Matrix:
+    """Host matrices of one form, one below another. A lone one is not copied."""
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+
+
 def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:
     """A CSR matrix as the tile loops read it: values, features, row starts and squared norms."""
     with np.errstate(over="ignore"):  # infinite norms rule float32 out

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from numbers import Integral, Real
@@ -36,7 +36,7 @@ from gpusvm.estimators.inputs import (
 from gpusvm.estimators.saving import Versioned
 from gpusvm.io.checkpoint import Checkpoint
 from gpusvm.io.files import FileName
-from gpusvm.solver.solve import Settings
+from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.jobs import Job, drafts, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
@@ -138,28 +138,35 @@ class KernelMachine(Versioned):
         )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
-        with fitting(self):
+        with fitting(self), self._training_set(X, y, sample_weight) as (rows, targets, weights):
             start = self._last_fit() if self.warm_start and hasattr(self, "support_") else None
             recorder = Recorder(self, X, y, eval_set)
-            rows, targets = self._read_training_set(X, y)
-            job = self._job(targets, sample_weight, rows.shape)
+            job = self._job(targets, weights, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
-            with self._open_checkpoint(rows, targets, sample_weight) as keeper:
+            with self._open_checkpoint(rows, targets, weights) as keeper:
                 settings = replace(self._settings(), keeper=keeper)
-                solver, backend = make_solver(
-                    rows, self._kernel_parameters(), settings, self.device, n_targets
-                )
+                solver, device = self._make_solver(rows, settings, n_targets)
                 fit, kernel = train(solver, job, start), solver.kernel
             self._judge(fit)
             if self.history:
                 for point in chain(drafts(solver, job, start, checkpoints(), fit), [fit]):
-                    self._adopt(point, kernel, rows.shape, backend.name)
+                    self._adopt(point, kernel, rows.shape, device)
                     self._keep_vectors(rows, point.support)
                     recorder.record(point.steps.max(), point.objectives.sum(), point.gaps.max())
             del solver  # its cache goes before the support vectors are copied
-            self._adopt(fit, kernel, rows.shape, backend.name)
+            self._adopt(fit, kernel, rows.shape, device)
             self._keep_vectors(rows, fit.support)
         return self
+
+    def _training_set(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Any]:
+        """The rows, targets and weights, for as long as the fit lasts."""
+        return nullcontext((*self._read_training_set(X, y), sample_weight))
+
+    def _make_solver(self, rows: Matrix, settings: Settings, n_fits: int) -> tuple[Solver, str]:
+        """With the name of its device."""
+        parameters = self._kernel_parameters()
+        solver, backend = make_solver(rows, parameters, settings, self.device, n_fits)
+        return solver, backend.name
 
     def _open_checkpoint(
         self, rows: Matrix, targets: Any, sample_weight: Any
@@ -223,7 +230,7 @@ class KernelMachine(Versioned):
 
     def _keep_vectors(self, X: Matrix, support: Array) -> None:
         vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
-        form = _as_csr if sparse.issparse(X) else np.asarray
+        form = _as_csr if sparse.issparse(vectors) else np.asarray
         self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
         self.dual_coef_ = form(self.dual_coef_)
         self._prepare_prediction()

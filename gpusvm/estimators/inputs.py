@@ -52,13 +52,16 @@ def on_host(array: Any) -> Any:
     return found.to_host() if isinstance(found, DeviceArray) else found
 
 
-def _in_place(estimator: Any, X: Any) -> Any:
-    """X as a DeviceArray if it can be used where it lies. Bad values get the host's errors."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
+def check_size(shape: tuple[int, ...]) -> None:
     if len(shape) == 2 and (shape[0] > _MOST_ROWS or shape[1] > _MOST_FEATURES):
         raise ValueError(
             f"X is {shape[0]:,} x {shape[1]:,}; the limit is {_MOST_ROWS:,} x {_MOST_FEATURES:,}."
         )
+
+
+def _in_place(estimator: Any, X: Any) -> Any:
+    """X as a DeviceArray if it can be used where it lies. Bad values get the host's errors."""
+    check_size(getattr(X, "shape", ()))
     if issparse(X):  # before SciPy's astype, which would sum duplicates in the caller's arrays
         return canonical(X) if X.format == "csr" else X
     found = from_gpu(X)
