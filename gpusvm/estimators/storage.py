@@ -70,7 +70,8 @@ def _take_apart(value: Any) -> tuple[str, Any]:
         return _FUNCTION, None
     if isinstance(value, np.random.RandomState):
         return _RANDOM, value.get_state()
-    if _class_named(name) is not type(value):
+    # A model that was fitted on a cluster is saved as its ordinary namesake.
+    if _class_named(name) is not type(value) and type(value).__module__ != "gpusvm.dask":
         raise TypeError(_refusal(value))
     state = dict(value.__getstate__())
     if callable(state.get("kernel")):

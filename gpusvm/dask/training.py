@@ -1,0 +1,131 @@
+"""From what ``fit`` was given to rows on the workers, and a solver for them."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from distributed import Client, Future, get_client
+from scipy.sparse import issparse
+from sklearn.base import OutlierMixin, RegressorMixin, clone
+from sklearn.utils.validation import validate_data
+
+from gpusvm.backends.cluster.crew import Crew
+from gpusvm.backends.cluster.matrix import ClusterMatrix
+from gpusvm.backends.cluster.rows import Chunk, ShardedMeasures, ShardedRows
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
+from gpusvm.dask.lazy import as_scipy, in_row_chunks, is_lazy, is_table
+from gpusvm.estimators.inputs import check_size, on_host, read_rows, read_targets
+from gpusvm.solver.solve import Settings, Solver
+from gpusvm.training.kernel_setup import KernelParameters, kernel_for
+
+
+class _Form(NamedTuple):
+    n_rows: int
+    n_entries: int
+    n_features: int
+    is_sparse: bool
+
+
+@contextmanager
+def on_workers(
+    estimator: Any, X: Any, y: Any, sample_weight: Any
+) -> Iterator[tuple[ShardedRows, Any, Any]]:
+    """The rows, checked and sharded for as long as the block lasts; y and the weights in memory."""
+    crew = Crew(_current_client())
+    try:
+        yield _load(estimator, crew, X, y, sample_weight)
+    finally:
+        crew.dismiss()
+
+
+def solver_for(rows: ShardedRows, parameters: KernelParameters, settings: Settings) -> Solver:
+    kernel, value_bound = kernel_for(ShardedMeasures(rows), parameters)
+    entries_per_row = rows.size // rows.shape[0]
+    return Solver(ClusterMatrix(rows, kernel), kernel, entries_per_row, settings, value_bound)
+
+
+def row_checksums(X: Matrix) -> Array:
+    """One for each row, so that they do not depend on how the rows are chunked or placed."""
+    if not issparse(X):
+        return np.array([zlib.crc32(row) for row in X], np.uint32)
+    values, columns = X.data, X.indices.astype(np.int64)
+    spans = (slice(*each) for each in pairwise(X.indptr.tolist()))
+    return np.array([zlib.crc32(values[s], zlib.crc32(columns[s])) for s in spans], np.uint32)
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise RuntimeError(
+            "A fit on a cluster needs a distributed.Client, and there is none. Start one, or use "
+            "gpusvm's own estimator to fit in this process."
+        ) from None
+
+
+def _load(
+    estimator: Any, crew: Crew, X: Any, y: Any, sample_weight: Any
+) -> tuple[ShardedRows, Any, Any]:
+    client, read = crew.client, partial(_read_chunk, clone(estimator))
+    if is_lazy(X):
+        X = in_row_chunks(X)
+        check_size((0, 0) if is_table(X) else X.shape)
+        X, y, sample_weight = _persisted(client, [X, y, sample_weight])
+        blocks = X.to_delayed() if is_table(X) else X.to_delayed().ravel().tolist()
+        futures = client.compute(list(map(dask.delayed(read), blocks)))
+    else:
+        whole, ends = read(X), np.cumsum([0, *crew.threads.values()])
+        edges = (ends * whole.shape[0] // ends[-1]).tolist()
+        futures = crew.watch(client.scatter, [whole[a:b] for a, b in pairwise(edges)], hash=False)
+    chunks, shape = _chunks_of(crew, futures)
+    y, sample_weight = (
+        crew.gather([client.compute(each)])[0] if is_lazy(each) else each
+        for each in (y, sample_weight)
+    )
+    rows = ShardedRows(crew, chunks, shape[1], estimator.device)
+    if not isinstance(estimator, OutlierMixin):
+        y = read_targets(estimator, rows, y, several=isinstance(estimator, RegressorMixin))
+    named = X._meta if is_table(X) else X if hasattr(X, "columns") else rows
+    validate_data(estimator, named, skip_check_array=True, y=y)
+    return rows, y, sample_weight
+
+
+def _persisted(client: Client, values: list[Any]) -> list[Any]:
+    """Computed once and together, so that X and y line up even after a shuffle.
+
+    Dask keeps the graphs of arrays apart from those of data frames.
+    """
+    for tables in (False, True):
+        some = [k for k, each in enumerate(values) if is_lazy(each) and is_table(each) == tables]
+        if some:
+            for k, each in zip(some, client.persist([values[k] for k in some]), strict=True):
+                values[k] = each
+    return values
+
+
+def _read_chunk(estimator: Any, chunk: Any) -> Matrix:
+    return read_rows(estimator, on_host(as_scipy(chunk)), reset=True, ensure_min_samples=0)
+
+
+def _form_of(X: Matrix) -> _Form:
+    return _Form(X.shape[0], X.size, X.shape[1], issparse(X))
+
+
+def _chunks_of(crew: Crew, futures: list[Future]) -> tuple[list[Chunk], tuple[int, int]]:
+    """Those that have rows, and the shape that they make."""
+    forms = crew.gather(crew.client.map(_form_of, futures))
+    filled = [(future, form) for future, form in zip(futures, forms, strict=True) if form.n_rows]
+    if not filled:
+        raise ValueError("X has 0 samples, and a fit needs at least one.")
+    if len(kinds := {(form.n_features, form.is_sparse) for _, form in filled}) > 1:
+        found = [f"{'sparse' if sparse else 'dense'} with {n} columns" for n, sparse in kinds]
+        raise ValueError(f"The chunks of X differ: some are {' and some '.join(sorted(found))}.")
+    shape = sum(form.n_rows for form in forms), filled[0][1].n_features
+    check_size(shape)
+    return [Chunk(future, form.n_rows, form.n_entries) for future, form in filled], shape
