@@ -94,8 +94,8 @@ def kernel_product(
         return np.zeros(len(rows))
     if name == "precomputed":
         return X[np.ix_(rows, columns)] @ weights
-    if name == "linear":
-        return X[rows] @ (X[columns].T @ weights)
+    if name == "linear":  # on unscaled data this sum needs more digits than its result
+        return X[rows] @ (X[columns].T @ weights.astype(np.longdouble)).astype(np.float64)
     options = {"gamma": _gamma(params, X), "degree": params.get("degree", 3)}
     options["coef0"] = params.get("coef0", 0.0)
     if name == "rbf" and not sparse.issparse(X):

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from gpusvm.core.arrays import Array, Precision
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import Matrix, peak
 from gpusvm.core.kernel import LINEAR, Kernel
+
+_CANCELLATION = 1e7  # of Σ|weight| · x²; below it, rounding moves a value by less than 1e-8
 
 
 class Runs(NamedTuple):
@@ -37,10 +39,17 @@ class Expansion:
     term_weights: Array  # (terms,) float64
 
     def summed_vectors(self) -> Matrix:
-        """(outputs, features): Σ weight · vector."""
+        """(outputs, features): Σ weight · vector.
+
+        On unscaled data the terms nearly cancel. Then the leading bits, whose sums are exact, are
+        taken apart from the rest.
+        """
         places = (self.term_outputs, self.term_vectors)
-        shape = (self.n_outputs, self.vectors.shape[0])
-        return csr_array((self.term_weights, places), shape) @ self.vectors
+        weights = csr_array((self.term_weights, places), (self.n_outputs, self.vectors.shape[0]))
+        if np.abs(self.term_weights).sum() * peak(self.vectors) ** 2 < _CANCELLATION:
+            return weights @ self.vectors
+        (coarse, fine), (high, low) = _split(weights), _split(self.vectors)
+        return coarse @ high + (coarse @ low + fine @ self.vectors)
 
     def runs(self, block_size: int, precision: Precision) -> Runs:
         blocks, slots = np.divmod(self.term_vectors.astype(np.int64), block_size)
@@ -55,6 +64,14 @@ class Expansion:
             slots[order].astype(np.int32),
             self.term_weights[order].astype(precision),
         )
+
+
+def _split(matrix: Matrix) -> tuple[Matrix, Matrix]:
+    """The part on a grid of 2¹⁸ steps up to its peak, and the rest."""
+    high = matrix.copy()
+    values, step = high.data if issparse(high) else high, 2.0 ** (np.frexp(peak(high))[1] - 18)
+    values[:] = np.rint(values / step) * step
+    return high, matrix - high
 
 
 def linear_expansion(weights: Array) -> Expansion:

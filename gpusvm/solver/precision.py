@@ -67,10 +67,13 @@ def float64_noise(
         probes = rows[
             np.append(free[spread(len(free), 2 * _PROBES)], support[spread(len(support), _PROBES)])
         ]
+        other = 3 * beta[support[::-1]]
+        nudged = spread(len(other), len(other) // 2)
+        other[nudged] = np.nextafter(other[nudged], 0)
         first, second = matrix.multiply(
             [
                 Product(probes, rows[support], beta[support]),
-                Product(probes, rows[support[::-1]], 3 * beta[support[::-1]]),
+                Product(probes, rows[support[::-1]], other),
             ]
         )
         noise[problem] = (np.abs(first - second / 3) + _FLOAT64_EPSILON * np.abs(first)).max()

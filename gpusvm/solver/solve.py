@@ -28,6 +28,7 @@ _STEPS_PER_VARIABLE = 50
 _LEAST_STEPS = 20_000
 _FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
 _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
+_VANISHING_SCALE = 100  # times the noise
 
 # From a state and its gaps, the share of tol that each problem's gap has to be within.
 Scale = Callable[[State, Array], Array]
@@ -138,7 +139,10 @@ class _Passes:
             self._scale(state, gaps) if self._scale else np.ones(len(gaps))
         )
         noise = _NOISE_SAFETY * float64_noise(self._matrix, state, self._value_bound, tolerances)
-        pending = pending & (gaps > np.maximum(tolerances, noise)) & (gaps < np.inf)
+        # A scale that is still no more than the gap will prove too small to be worth the wait.
+        vanishing = tolerances <= settings.tol * np.minimum(gaps, 0.5)
+        floors = np.where(vanishing, _VANISHING_SCALE * noise, noise)
+        pending = pending & (gaps > np.maximum(tolerances, floors)) & (gaps < np.inf)
         if settings.max_steps is not None:
             pending &= state.steps < settings.max_steps
         return gaps + noise, tolerances, pending

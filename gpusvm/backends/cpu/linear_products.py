@@ -63,6 +63,39 @@ def _sum_rows(points: Points, rows: Array, weights: Array, out: Array) -> None:
         add_row(points, rows[r], weights[r], out)
 
 
+@inlined
+def _halves(value: float) -> tuple[float, float]:
+    """Two numbers of 26 bits that add up to it, so that their products are exact."""
+    stretched = value * (2.0**27 + 1)
+    high = stretched - (stretched - value)
+    return high, value - high
+
+
+@inlined
+def _add_exactly(a: float, b: float, sums: Array, errors: Array, k: int) -> None:
+    (a1, a2), (b1, b2), product = _halves(a), _halves(b), a * b
+    lost_in_product = a2 * b2 - (product - a1 * b1 - a2 * b1 - a1 * b2)
+    before = sums[k]
+    sums[k] = total = before + product
+    added = total - before
+    errors[k] += (before - (total - added)) + (product - added) + lost_in_product
+
+
+@compiled
+def _sum_rows_exactly(
+    points: Points, rows: Array, weights: Array, sums: Array, errors: Array
+) -> None:
+    for r in range(len(rows)):
+        start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
+        values, weight = points.values[start:stop], weights[r]
+        if points.listed:
+            for k in range(len(values)):
+                _add_exactly(weight, values[k], sums, errors, points.features[start + k])
+        else:
+            for k in range(len(values)):
+                _add_exactly(weight, values[k], sums, errors, k)
+
+
 def project(points: Points, rows: Array, w: Array) -> Array:
     """X[rows] · w."""
     out = np.empty(len(rows))
@@ -82,3 +115,10 @@ def sum_rows(points: Points, rows: Array, weights: Array) -> Array:
         len(rows) * row_cost(points),
         points.n_features,
     )
+
+
+def sum_rows_exactly(points: Points, rows: Array, weights: Array) -> Array:
+    """With rounding errors carried along, since on unscaled data the terms nearly cancel."""
+    sums, errors = np.zeros((2, points.n_features))
+    _sum_rows_exactly(points, rows, weights, sums, errors)
+    return sums + errors

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.linear_products import project, sum_rows
+from gpusvm.backends.cpu.linear_products import project, sum_rows, sum_rows_exactly
 from gpusvm.backends.cpu.points import Points, value_cost
 from gpusvm.backends.cpu.products import (
     add_products,
@@ -76,7 +76,8 @@ class KernelValues(NamedTuple):
         """K[rows, columns] · weights."""
         kernel, points = self
         if kernel.kind == LINEAR:
-            return project(points, rows, sum_rows(points, columns, weights))
+            add_up = sum_rows_exactly if self.dtype == np.float64 else sum_rows
+            return project(points, rows, add_up(points, columns, weights))
         out = np.zeros(round_up(len(rows), self.lanes))
         weights = weights.astype(self.dtype)
 

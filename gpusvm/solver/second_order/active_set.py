@@ -6,17 +6,24 @@ from gpusvm.core.arrays import Array
 from gpusvm.solver.second_order.interior_point import Box
 
 _GUARD = 8 * np.finfo(np.float64).eps
+_DRIFT = np.finfo(np.float64).eps / 16  # of f in each step, relative to the size of its terms
 _WORK = 2e11  # Σ free³ over the steps
 _STEP_OVERHEAD = 150**3  # in the same units
+_LEAST_REACH = 64  # of the free variables with the least f, and of those with the greatest
 _PATIENCE = 6  # Newton steps on one free set that leave it unlevel
 
 
-def polish(block: Array, box: Box, goal: float) -> Array:
-    """A feasible β that is no worse than the box's, and within ``goal`` if the work allows."""
+def polish(block: Array, box: Box, goal: float, rank: int) -> Array:
+    """A feasible β that is no worse than the box's, and within ``goal`` if the work allows.
+
+    ``rank`` is about the block's, or more.
+    """
     beta, f, A = box.beta.copy(), box.f.copy(), box.memberships()
     free = (box.lower < beta) & (beta < box.upper)
-    work, repeats = 0.0, 0
-    for _ in range(5 * len(beta)):
+    work, repeats, reach = 0.0, 0, (least_reach := max(rank, _LEAST_REACH))
+    drift = _DRIFT * float(np.linalg.norm(block.diagonal() * beta))
+    for n_steps in range(5 * len(beta)):
+        goal = max(goal, n_steps * drift)
         level = all(np.ptp(f[mine]) <= goal / 2 for mine in (A > 0) & free if mine.any())
         if level or repeats >= _PATIENCE:
             entering = _worst_pair(beta, f, box, A, goal)
@@ -24,6 +31,9 @@ def polish(block: Array, box: Box, goal: float) -> Array:
                 break
             free[entering], repeats = True, 0
         moving = np.flatnonzero(free)
+        # Past the kernel's rank every step ends at a bound, and a few variables get there as well.
+        if partial := len(moving) > 2 * reach:
+            moving = moving[np.argsort(f[moving], kind="stable")[np.r_[:reach, -reach:0]]]
         work += len(moving) ** 3 + _STEP_OVERHEAD
         direction = _newton_step(block[np.ix_(moving, moving)], f[moving], A[:, moving])
         if work > _WORK or not np.isfinite(direction).all():
@@ -38,7 +48,8 @@ def polish(block: Array, box: Box, goal: float) -> Array:
         moved = np.clip(moved, box.lower[moving], box.upper[moving])
         f += (moved - beta[moving]) @ block[moving]
         beta[moving], free[moving[blocked]] = moved, False
-        repeats += not blocked.any()
+        reach = least_reach if blocked.any() else len(beta)
+        repeats += not (partial or blocked.any())
     return beta
 
 

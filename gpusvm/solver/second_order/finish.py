@@ -45,7 +45,8 @@ class Finisher:
         max_rank = max(min(effort, self.budget // (16 * len(movable)), _LARGEST_BLOCK), _LEAST_RANK)
         largest_block = max(min(math.isqrt(self.budget // 32), _LARGEST_BLOCK), _LEAST_RANK)
         with np.errstate(all="ignore"):  # a result that overflowed fails the test below
-            factored = self._interior_point(movable, max_rank)
+            rank = self._interior_point(movable, max_rank)
+            factored = rank is not None
             near = None if factored else self._near_the_gap(min(3 * effort, largest_block))
             if near is not None:
                 self._interior_point(near, len(near))
@@ -54,7 +55,7 @@ class Finisher:
                 if before <= self.goal or (near := self._near_the_gap(largest_block)) is None:
                     break
                 block = kernel_block(self.matrix, batch.rows[near], batch.rows[near])
-                self._move(near, polish(block, self._box(near), self.goal))
+                self._move(near, polish(block, self._box(near), self.goal, rank or len(near)))
                 if len(near) == len(movable) and not state.gaps()[0] < before / 2:
                     break
             gain = (beta - state.beta) @ (f + state.f) / 2
@@ -62,20 +63,21 @@ class Finisher:
             state.beta[:], state.f[:] = beta, f
         return factored
 
-    def _interior_point(self, variables: Array, max_rank: int) -> bool:
+    def _interior_point(self, variables: Array, max_rank: int) -> int | None:
+        """Returns the rank that was used, or None if it would be too high."""
         box = self._box(variables)
         room = _GROWTH * np.abs(box.beta).max()
         widths = np.minimum(box.upper - box.lower, room)
         allowed_error = _FACTOR_ERROR * self.goal / max(float(np.linalg.norm(widths)), 1e-300)
         factor = low_rank(self.matrix, self.state.batch.rows[variables], allowed_error, max_rank)
         if factor is None:
-            return False
+            return None
         lengths = np.einsum("ij,ij->j", factor, factor)
         reach = np.maximum(_LARGEST_TERM * self.goal / (lengths + 1e-300), 10 * np.abs(box.beta))
         reach = np.where(np.isinf(box.upper - box.lower), np.minimum(reach, room), reach)
         box = box._replace(lower=np.maximum(box.lower, -reach), upper=np.minimum(box.upper, reach))
         self._move(variables, solve_box(factor, box, self.goal))
-        return True
+        return len(factor)
 
     def _near_the_gap(self, limit: int) -> Array | None:
         """The free variables and those closest to violating; None if too many are free."""
