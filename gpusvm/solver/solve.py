@@ -15,7 +15,7 @@ from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounds import Keeper, run_rounds
-from gpusvm.solver.second_order.finish import Finisher
+from gpusvm.solver.second_order.finish import FULL_WORK, Finisher
 
 # A problem within both limits runs in float64 throughout.
 _SMALL_SIZE = 1024
@@ -26,6 +26,8 @@ _AIM = 0.8  # of the tolerance, leaving room for the error check's corrections
 # SMO has stalled once it has taken this many steps a variable. Later passes double its total.
 _STEPS_PER_VARIABLE = 50
 _LEAST_STEPS = 20_000
+_STEP_WORK = 5000  # in float64 multiply-adds, and as much again for each so many variables:
+_ROWS_PER_STEP_WORK = 16_000
 _FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
 _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 _VANISHING_SCALE = 100  # times the noise
@@ -110,7 +112,8 @@ class _Passes:
             reached = gaps <= aimed_at  # but a scaled tolerance has tightened since
             stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
             if stalled:
-                factored[stalled] = [self._finish(each, tolerances[each]) for each in stalled]
+                work = self._finishing_work(gaps, fruitless > 0)
+                factored[stalled] = [self._finish(k, tolerances[k], work[k]) for k in stalled]
                 gaps, tolerances, pending = self._standing(pending)
 
             # A falling objective is progress only while second-order steps have yet to be tried.
@@ -126,10 +129,21 @@ class _Passes:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps
 
-    def _finish(self, problem: int, tolerance: float) -> bool:
+    def _finishing_work(self, gaps: Array, stuck: Array) -> Array:
+        """About what SMO has cost, since it often ends by itself; more if it is not near."""
+        batch = self._state.batch
+        work = self._state.steps * _STEP_WORK * (1 + batch.sizes / _ROWS_PER_STEP_WORK)
+        starts = batch.offsets[:-1]
+        first_gaps = np.maximum.reduceat(batch.target, starts) - np.minimum.reduceat(
+            batch.target, starts
+        )
+        work *= np.where(gaps > first_gaps, 8, 1.5)
+        return np.where(stuck, np.maximum(work, FULL_WORK), work)
+
+    def _finish(self, problem: int, tolerance: float, work: float) -> bool:
         state = self._state.part(slice(problem, problem + 1))
         budget = host_budget(self._settings.cache_bytes)
-        return Finisher(self._matrix, state, float(tolerance * _AIM), budget).attempt()
+        return Finisher(self._matrix, state, float(tolerance * _AIM), budget, float(work)).attempt()
 
     def _standing(self, pending: Array) -> tuple[Array, Array, Array]:
         """Each problem's gap, rounding included; its tolerance; and whether it is to go on."""

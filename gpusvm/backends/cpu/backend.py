@@ -21,7 +21,7 @@ from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.memory import available_bytes, host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
@@ -108,6 +108,14 @@ class CpuMatrix:
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
     ) -> list[Array]:
+        if (
+            len(products) > 1
+            and self._kernel.kind != PRECOMPUTED
+            and all(each.rows is products[0].rows and len(each.columns) == 1 for each in products)
+        ):
+            return _scaled_columns(
+                products, KernelValues(self._kernel, self._rows.points(precision))
+            )
         few = None
         if not (self._rows.has(precision) or self._is_shared or self._kernel.kind == PRECOMPUTED):
             needed, narrowed = renumbered(products)
@@ -202,6 +210,15 @@ class CpuMatrix:
         if rest:
             self._scratch = None
             share_each(solve_on_one_thread, len(rest), threads)
+
+
+def _scaled_columns(products: Sequence[Product], values: KernelValues) -> list[Array]:
+    """Products of one column each, over the same rows: as a block, the rows are loaded once."""
+    rows, stride = products[0].rows, round_up(len(products[0].rows), values.lanes)
+    _, columns, weights = zip(*products, strict=True)
+    block = np.empty((len(products), stride), values.dtype)
+    values.store(rows, np.concatenate(columns), block.ravel(), stride * np.arange(len(products)))
+    return list(block[:, : len(rows)] * np.array(weights))
 
 
 def _beats_rounds(values: KernelValues, sizes: Array) -> bool:

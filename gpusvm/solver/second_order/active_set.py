@@ -7,20 +7,19 @@ from gpusvm.solver.second_order.interior_point import Box
 
 _GUARD = 8 * np.finfo(np.float64).eps
 _DRIFT = np.finfo(np.float64).eps / 16  # of f in each step, relative to the size of its terms
-_WORK = 2e11  # Σ free³ over the steps
-_STEP_OVERHEAD = 150**3  # in the same units
+_STEP_OVERHEAD = 150**3  # beside a step's own free³
 _LEAST_REACH = 64  # of the free variables with the least f, and of those with the greatest
 _PATIENCE = 6  # Newton steps on one free set that leave it unlevel
 
 
-def polish(block: Array, box: Box, goal: float, rank: int) -> Array:
+def polish(block: Array, box: Box, goal: float, rank: int, most_work: float) -> Array:
     """A feasible β that is no worse than the box's, and within ``goal`` if the work allows.
 
     ``rank`` is about the block's, or more.
     """
     beta, f, A = box.beta.copy(), box.f.copy(), box.memberships()
     free = (box.lower < beta) & (beta < box.upper)
-    work, repeats, reach = 0.0, 0, (least_reach := max(rank, _LEAST_REACH))
+    work, repeats, idle, reach = 0.0, 0, 0, (least_reach := max(rank, _LEAST_REACH))
     drift = _DRIFT * float(np.linalg.norm(block.diagonal() * beta))
     for n_steps in range(5 * len(beta)):
         goal = max(goal, n_steps * drift)
@@ -36,13 +35,16 @@ def polish(block: Array, box: Box, goal: float, rank: int) -> Array:
             moving = moving[np.argsort(f[moving], kind="stable")[np.r_[:reach, -reach:0]]]
         work += len(moving) ** 3 + _STEP_OVERHEAD
         direction = _newton_step(block[np.ix_(moving, moving)], f[moving], A[:, moving])
-        if work > _WORK or not np.isfinite(direction).all():
+        if work > most_work or not np.isfinite(direction).all():
             break
         bounds = np.where(direction > 0, box.upper[moving], box.lower[moving])
         room = np.divide(
             bounds - beta[moving], direction, out=np.full(len(moving), np.inf), where=direction != 0
         )
         step = min(room.min(), 1.0)
+        idle = idle + 1 if step == 0 else 0
+        if idle > _PATIENCE + len(moving):  # the same variables keep entering and being put back
+            break
         blocked = room <= step
         moved = np.where(blocked, bounds, beta[moving] + step * direction)
         moved = np.clip(moved, box.lower[moving], box.upper[moving])

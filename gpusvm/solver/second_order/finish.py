@@ -17,7 +17,8 @@ from gpusvm.solver.second_order.active_set import polish
 from gpusvm.solver.second_order.factor import kernel_block, low_rank
 from gpusvm.solver.second_order.interior_point import Box, solve_box
 
-_RANK_PER_EFFORT = 110  # times √(steps a variable): costs a few times what SMO has had so far
+FULL_WORK = 2e11  # float64 multiply-adds: a few seconds
+_INTERIOR_POINT_PASSES = 10  # its cost, in units of rows × rank²
 _LEAST_RANK = 64
 _LARGEST_BLOCK = 4000
 _POLISHES = 6
@@ -34,6 +35,7 @@ class Finisher:
     state: State
     goal: float
     budget: int  # bytes
+    work: float  # multiply-adds
 
     def attempt(self) -> bool:
         """Returns whether the whole problem was factored, so that more effort would not help."""
@@ -41,27 +43,36 @@ class Finisher:
         self._recompute()
         beta, f = state.beta.copy(), state.f.copy()
         movable = np.flatnonzero(batch.lower < batch.upper)
-        effort = int(_RANK_PER_EFFORT * math.sqrt(state.steps[0] / len(beta)))
-        max_rank = max(min(effort, self.budget // (16 * len(movable)), _LARGEST_BLOCK), _LEAST_RANK)
-        largest_block = max(min(math.isqrt(self.budget // 32), _LARGEST_BLOCK), _LEAST_RANK)
+        affordable = self.work / _INTERIOR_POINT_PASSES
+        max_rank = min(math.sqrt(affordable / len(movable)), self.budget // (16 * len(movable)))
+        max_rank = int(np.clip(max_rank, _LEAST_RANK, _LARGEST_BLOCK))
+        largest_block = int(np.clip(math.isqrt(self.budget // 32), _LEAST_RANK, _LARGEST_BLOCK))
         with np.errstate(all="ignore"):  # a result that overflowed fails the test below
             rank = self._interior_point(movable, max_rank)
             factored = rank is not None
-            near = None if factored else self._near_the_gap(min(3 * effort, largest_block))
-            if near is not None:
+            if not factored:
+                largest_block = min(largest_block, int(affordable ** (1 / 3)))
+            if not factored and (near := self._near_the_gap(largest_block)) is not None:
                 self._interior_point(near, len(near))
-            for _ in range(_POLISHES):
-                before = state.gaps()[0]
-                if before <= self.goal or (near := self._near_the_gap(largest_block)) is None:
-                    break
-                block = kernel_block(self.matrix, batch.rows[near], batch.rows[near])
-                self._move(near, polish(block, self._box(near), self.goal, rank or len(near)))
-                if len(near) == len(movable) and not state.gaps()[0] < before / 2:
-                    break
+            self._polish(largest_block, rank)
             gain = (beta - state.beta) @ (f + state.f) / 2
         if not (gain > 0 or state.gaps()[0] <= self.goal) or not np.isfinite(state.f).all():
             state.beta[:], state.f[:] = beta, f
         return factored
+
+    def _polish(self, largest_block: int, rank: int | None) -> None:
+        state, batch = self.state, self.state.batch
+        work = min(self.work / 2, FULL_WORK)
+        setbacks = 0
+        for _ in range(_POLISHES):
+            before = state.gaps()[0]
+            if before <= self.goal or (near := self._near_the_gap(largest_block)) is None:
+                return
+            block = kernel_block(self.matrix, batch.rows[near], batch.rows[near])
+            self._move(near, polish(block, self._box(near), self.goal, rank or len(near), work))
+            setbacks += not state.gaps()[0] < before / 2
+            if setbacks > (len(near) < len(batch.rows)):  # those left out may spoil it once
+                return
 
     def _interior_point(self, variables: Array, max_rank: int) -> int | None:
         """Returns the rank that was used, or None if it would be too high."""
