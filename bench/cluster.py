@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 
 import gpusvm
 import gpusvm.dask
-from bench.cases import generated
 from gpusvm.backends.cluster.crew import Crew
 from gpusvm.backends.cluster.workspace import ClusterWorkspace
 
@@ -27,7 +26,7 @@ _CHUNKS = 8
 
 
 @contextmanager
-def local_cluster(workers: int, direct: bool = True, **options: Any) -> Iterator[Client]:
+def local_cluster(workers: int, direct: bool = False, **options: Any) -> Iterator[Client]:
     """By default one-thread worker processes, on loopback and on ports that the system picks."""
     with (
         LocalCluster(
@@ -62,7 +61,7 @@ class Meter:
             return replies
 
         self._patches.enter_context(patch.object(Crew, "_exchange", counted))
-        for name in ("__init__", "report", "gram", "solve", "update", "widen", "finish"):
+        for name in ("__init__", "report", "solve", "update", "widen", "finish"):
             metered = self._metered(name, getattr(ClusterWorkspace, name))
             self._patches.enter_context(patch.object(ClusterWorkspace, name, metered))
         return self
@@ -84,8 +83,14 @@ class Meter:
 
 
 def _data(rows: int, features: int) -> tuple[Any, Any]:
-    X, y = generated(rows, features)
-    return X.astype(np.float32), y
+    """Four overlapping clouds, labelled as in XOR. Every size is a sample of the same problem."""
+    random = np.random.default_rng(0)
+    X, corners = (
+        random.standard_normal((rows, features), np.float32),
+        random.random((rows, 2)) < 0.5,
+    )
+    X[:, :2] += np.where(corners, 1.7, -1.7)
+    return X, corners[:, 0] == corners[:, 1]
 
 
 def _on_workers(client: Client, X: Any) -> Any:
@@ -108,7 +113,7 @@ def _rounds(rows: list[int], features: int, direct: bool) -> None:
                 gpusvm.dask.SVC().fit(lazy, y)
             seconds, trips = time.perf_counter() - started, meter.bytes["report"]
             count = len(meter.seconds["solve"])
-            client_ms = sum(sum(meter.seconds[k]) for k in ("gram", "solve", "update")) * 1e3
+            client_ms = sum(sum(meter.seconds[k]) for k in ("solve", "update")) * 1e3
             state = meter.bytes["__init__"] + meter.bytes["finish"]
             parts = [sum(trips), sum(meter.bytes["widen"]), sum(state)]
             totals = ", ".join(f"{k / 1e6:.1f}" for k in [*parts, meter.total_bytes - sum(parts)])
@@ -143,13 +148,13 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[25_000, 100_000, 400_000])
     parser.add_argument("--features", type=int, default=32)
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--relayed", action="store_true", help="call workers through the scheduler")
+    parser.add_argument("--direct", action="store_true", help="call workers, not by the scheduler")
     options = parser.parse_args()
     with threadpool_limits(1):
         if options.what == "rounds":
-            _rounds(options.rows, options.features, not options.relayed)
+            _rounds(options.rows, options.features, options.direct)
         else:
-            _workers(options.rows, options.features, not options.relayed, options.workers)
+            _workers(options.rows, options.features, options.direct, options.workers)
 
 
 if __name__ == "__main__":

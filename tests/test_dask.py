@@ -23,12 +23,16 @@ from sklearn.datasets import load_breast_cancer
 import gpusvm
 import gpusvm.dask
 from bench.cluster import Meter, local_cluster
+from gpusvm.backends import reference
 from gpusvm.backends.cluster import terms, workspace
+from gpusvm.backends.cluster.matrix import ClusterMatrix
 from gpusvm.backends.cluster.rows import ShardedRows
 from gpusvm.backends.cluster.workspace import ClusterWorkspace
+from gpusvm.backends.protocol import Product
 from gpusvm.dask import SVC, SVR, WorkerLostError
+from gpusvm.dask.training import on_workers
 from gpusvm.training.kernel_setup import Solvers
-from tests.support import ROOT, assert_exact, blobs, documents, run_python
+from tests.support import KERNELS, ROOT, assert_exact, blobs, documents, run_python
 
 pytestmark = pytest.mark.host_only
 
@@ -38,7 +42,7 @@ PATIENCE = 240  # seconds for one test, which may have to compile on every worke
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster(2, direct=False) as client:
+    with local_cluster(2) as client:
         yield client
 
 
@@ -152,6 +156,20 @@ def test_a_data_frame_keeps_its_names_and_its_rows_line_up_after_a_shuffle(clien
     )
     with pytest.raises(ValueError, match="feature names"):
         model.predict(lazy[list("bac")])
+
+
+@pytest.mark.parametrize("n_rows", [0, 700, 1500])
+def test_products_match_the_reference_whichever_side_travels(client, n_rows):
+    (X, y), rng, kernel = blobs(900), np.random.default_rng(0), KERNELS["poly"]
+    rows = rng.integers(len(X), size=n_rows)
+    products = [
+        Product(each, rng.integers(len(X), size=size), rng.normal(size=size))
+        for each, size in [(rows, 2500), (rows, 3), (rows[:5], 0), (rows[:1], 40)]
+    ]
+    with on_workers(SVC(), chunked(X), y, None) as (sharded, _, _):
+        results = ClusterMatrix(sharded, kernel).multiply(products)
+    for (rows, columns, weights), result in zip(products, results, strict=True):
+        assert_allclose(result, reference.gram(kernel, X[rows], X[columns]) @ weights, atol=1e-9)
 
 
 def test_rows_in_memory_are_spread_over_the_workers(client):

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from gpusvm.backends.cluster import workspace
 from gpusvm.backends.cluster.crew import Call
 from gpusvm.backends.cluster.rows import ShardedRows
-from gpusvm.backends.cluster.terms import Courier, Terms
+from gpusvm.backends.cluster.terms import Courier, Terms, loads
 from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.arrays import Array, Precision, pieces, spread
 from gpusvm.core.data import Matrix, squared_norms
@@ -42,6 +42,33 @@ class ClusterMatrix:
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
     ) -> list[Array]:
+        """Whichever side is shorter travels. A check of f has few rows and many columns."""
+        courier = Courier(self._X, self._kernel, precision)
+        n_rows, n_columns = (sum(len(each[side]) for each in products) for side in (0, 1))
+        if n_rows < n_columns:
+            return self._by_sending_rows(courier, products)
+        return self._by_sending_columns(courier, products)
+
+    def _by_sending_rows(self, courier: Courier, products: Sequence[Product]) -> list[Array]:
+        X, results = self._X, [np.zeros(len(each.rows)) for each in products]
+        parts = [
+            (result[some], Product(each.rows[some], each.columns, each.weights))
+            for result, each in zip(results, products, strict=True)
+            for some in loads(len(result))
+        ]
+        for trip in courier.trips([product.rows for _, product in parts]):
+            calls, destinations = [], []
+            for index, visitors in trip:
+                sums, (_, columns, weights) = parts[index]
+                for worker, own in enumerate(X.split(columns)):
+                    arguments = visitors, self._kernel, X.places[columns[own]], weights[own]
+                    calls.append(Call(worker, None, "weigh", arguments))
+                    destinations.append(sums)
+            for sums, share in zip(destinations, X.crew.ask(calls), strict=True):
+                sums += share
+        return results
+
+    def _by_sending_columns(self, courier: Courier, products: Sequence[Product]) -> list[Array]:
         """Neighbours with the very same ``rows`` are the outputs of one expansion."""
         X, crew = self._X, self._X.crew
         groups = [list(same) for _, same in groupby(products, lambda each: id(each.rows))]
@@ -53,7 +80,7 @@ class ClusterMatrix:
             ]
             crew.post(Call(worker, None, "open_sums", (sums,)))
         terms = list(map(_terms_of, range(len(groups)), groups, shares))
-        Courier(X, self._kernel, precision).fetch_and_post(terms)
+        courier.fetch_and_post(terms)
         calls = [Call(k, each.slot, "result") for each in terms for k in each.workers.tolist()]
         results = [np.empty((len(group), len(group[0].rows))) for group in groups]
         for (worker, slot, *_), part in zip(calls, crew.ask(calls), strict=True):

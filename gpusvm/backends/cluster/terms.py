@@ -1,18 +1,24 @@
 """Sending weighted rows to the workers, which add their kernel values to their own sums."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpusvm.backends.cluster.crew import Call
 from gpusvm.backends.cluster.rows import ShardedRows
-from gpusvm.core.arrays import Array, Precision, pieces
+from gpusvm.backends.cluster.shard import expansion_of
+from gpusvm.core.arrays import Array, Precision, offsets_of, pieces
 from gpusvm.core.data import Matrix
-from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import Kernel
 
 ROWS_PER_TRIP = 4096
+
+
+def loads(n_rows: int) -> list[slice]:
+    """Stretches that each fit one trip."""
+    return [slice(start, start + ROWS_PER_TRIP) for start in range(0, n_rows, ROWS_PER_TRIP)]
 
 
 class Terms(NamedTuple):
@@ -25,8 +31,7 @@ class Terms(NamedTuple):
     outputs: Array  # of each term
     n_outputs: int = 1
 
-    def part(self, start: int) -> "Terms":
-        some = slice(start, start + ROWS_PER_TRIP)
+    def part(self, some: slice) -> "Terms":
         return self._replace(
             rows=self.rows[some], weights=self.weights[some], outputs=self.outputs[some]
         )
@@ -39,27 +44,27 @@ class Courier(NamedTuple):
 
     def post(self, terms: Terms, vectors: Matrix) -> None:
         """``vectors`` are the terms' rows."""
-        count, n_outputs, precision = len(terms.rows), terms.n_outputs, self.precision
-        expansion = Expansion(
-            self.kernel, vectors, n_outputs, np.arange(count), terms.outputs, terms.weights
+        expansion = expansion_of(
+            self.kernel, vectors, terms.weights, terms.outputs, terms.n_outputs
         )
-        if self.kernel.kind == LINEAR and n_outputs < count:
-            each, precision = np.arange(n_outputs), np.float64
-            summed = expansion.summed_vectors()
-            expansion = Expansion(self.kernel, summed, n_outputs, each, each, np.ones(n_outputs))
         for worker in terms.workers.tolist():
-            self.X.crew.post(Call(worker, terms.slot, "add", (expansion, precision)))
+            self.X.crew.post(Call(worker, terms.slot, "add", (expansion, self.precision)))
 
     def fetch_and_post(self, all_terms: Sequence[Terms]) -> None:
         """A trip fetches a bounded number of rows, and delivers those of the trip before."""
         parts = [
-            terms.part(start)
+            terms.part(some)
             for terms in all_terms
             if len(terms.workers)
-            for start in range(0, len(terms.rows), ROWS_PER_TRIP)
+            for some in loads(len(terms.rows))
         ]
-        for trip in pieces(np.array([len(each.rows) for each in parts], int), ROWS_PER_TRIP):
-            vectors, start = self.X[np.concatenate([each.rows for each in parts[trip]])], 0
-            for terms in parts[trip]:
-                self.post(terms, vectors[start : start + len(terms.rows)])
-                start += len(terms.rows)
+        for trip in self.trips([each.rows for each in parts]):
+            for index, vectors in trip:
+                self.post(parts[index], vectors)
+
+    def trips(self, lists: list[Array]) -> Iterator[list[tuple[int, Matrix]]]:
+        """Fetch lists of rows, as many at a time as a trip holds. Each comes with its index."""
+        for trip in pieces(np.array(list(map(len, lists)), int), ROWS_PER_TRIP):
+            vectors = self.X[np.concatenate(lists[trip])]
+            edges = offsets_of(list(map(len, lists[trip]))).tolist()
+            yield list(enumerate((vectors[a:b] for a, b in pairwise(edges)), trip.start))

@@ -27,7 +27,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, stacked
 from gpusvm.core.problem import State
 
-WORKING_SET = 2048
+WORKING_SET = 4096
 
 
 class ClusterWorkspace:
@@ -35,6 +35,7 @@ class ClusterWorkspace:
 
     def __init__(self, courier: Courier, state: State, problems: Array) -> None:
         self._courier, self._crew = courier, courier.X.crew
+        self._block = Block(courier.kernel, courier.precision)
         self._problems = {
             problem: _Problem(courier, slot, state.part(slice(problem, problem + 1)))
             for slot, problem in enumerate(problems.tolist())
@@ -62,12 +63,11 @@ class ClusterWorkspace:
         """The last report has chosen the working sets."""
 
     def gram(self) -> None:
-        for each, _ in self._tasks:
-            each.gram()
+        """Left to ``solve``, so that the problems can take turns in one block."""
 
     def solve(self) -> None:
         for each, task in self._tasks:
-            each.solve(task)
+            each.solve(task, self._block)
 
     def update(self) -> None:
         for each, _ in self._tasks:
@@ -98,7 +98,6 @@ class _Problem:
 
     def __init__(self, courier: Courier, slot: int, state: State) -> None:
         self._courier, self._slot, self._state = courier, slot, state
-        self._block = Block(courier.kernel, courier.precision)
         self._homes = courier.X.split(state.batch.rows)  # the variables that each worker has
         self._active = np.array(list(map(len, self._homes)))
         self._levels: list[tuple[Array, Array]] = []  # the active counts and β before each
@@ -156,13 +155,11 @@ class _Problem:
         steps = int(self._state.steps[0])
         return Report(self._gap, self._magnitude, steps, self._support, self._within.sum(axis=0))
 
-    def gram(self) -> None:
-        self._block.fill(self._vectors)
-
-    def solve(self, task: Task) -> None:
+    def solve(self, task: Task, block: Block) -> None:
         working, steps = self._working, int(self._state.steps[0])
         allowed = min(BLOCK_STEPS_PER_VARIABLE * len(self._members), task.step_limit - steps)
-        self._block.solve(working, task.goal, 0.0 if self._is_whole else BLOCK_REDUCTION, allowed)
+        block.fill(self._vectors)
+        block.solve(working, task.goal, 0.0 if self._is_whole else BLOCK_REDUCTION, allowed)
         self._state.beta[self._members] = working.beta
         self._support += int(np.count_nonzero(working.beta) - np.count_nonzero(working.batch.start))
 
