@@ -6,20 +6,29 @@
 #include "layout.cuh"
 #include "reduce.cuh"
 
+constexpr int READS = 8;  // that a thread has under way at once
+
 // w[job] = sum of delta * row over the job's columns. Grid: (any if DENSE, else 1; jobs).
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 2)
 sum_rows(const Job* jobs, const int* changed, const real* delta, const source* values,
          const int* features, const long long* starts, int n_features, double bias, double* w) {
   const Job job = jobs[blockIdx.y];
   double* own = w + blockIdx.y * (n_features + 1LL);
   for (int k = blockIdx.x * blockDim.x + threadIdx.x; k <= n_features; k += gridDim.x * blockDim.x) {
     double sum = 0;
-    if (LAYOUT == DENSE || k == n_features)
-      for (int c = job.columns; c < job.columns + job.n_columns; c++) {
-        if (delta[c] == 0) continue;
-        const double value = k < n_features ? values[(long long)changed[c] * n_features + k] : bias;
-        sum = fma(double(delta[c]), value, sum);
+    const int end = LAYOUT == DENSE || k == n_features ? job.columns + job.n_columns : 0;
+    for (int first = job.columns; first < end; first += READS) {
+      double weights[READS], read[READS];
+#pragma unroll
+      for (int c = 0; c < READS; c++) {
+        const int at = min(first + c, end - 1);
+        const long long place = (long long)changed[at] * n_features + k;
+        weights[c] = first + c < end ? delta[at] : 0;
+        read[c] = k < n_features && weights[c] != 0 ? values[place] : bias;
       }
+#pragma unroll
+      for (int c = 0; c < READS; c++) sum = fma(weights[c], read[c], sum);
+    }
     own[k] = sum;
   }
   // One row at a time, in place of atomics, whose order would change the rounding.

@@ -4,21 +4,21 @@
 #include "reduce.cuh"
 
 // Moves the picked rows to the kernel's origin, casts them and measures them.
-//   values (n_rows, n_features)   norms (n_rows)
+// They become the points from `first` on.   values (points, n_features)   norms (points)
 extern "C" __global__ void __launch_bounds__(256)
 prepare(const source* data, const int* picks, const double* origin, int n_rows, int n_features,
-        real* values, real* norms) {
+        int first, real* values, real* norms) {
   const long long row = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (row >= n_rows) return;
   const source* given = data + (long long)picks[row] * n_features;
   double norm = 0;
   for (int k = threadIdx.x % 32; k < n_features; k += 32) {
     const real value = real(given[k] - origin[k]);
-    values[row * n_features + k] = value;
+    values[(first + row) * n_features + k] = value;
     norm = fma(double(value), double(value), norm);
   }
   norm = warp_sum(norm);
-  if (threadIdx.x % 32 == 0) norms[row] = real(norm);
+  if (threadIdx.x % 32 == 0) norms[first + row] = real(norm);
 }
 
 // What the host would otherwise need all the data for. Deviations are from the first element.

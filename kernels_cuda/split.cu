@@ -6,7 +6,7 @@
 // scale, the low half is as exact as a normal number wherever it matters. A chunk of a row has the
 // high halves of CHUNK features and then their low halves, two to a word. A warp takes a row.
 //
-//   data (any, n_features)   picks, norms, scales (n_rows)   values (n_rows, chunks, CHUNK)
+//   data (any, n_features)   picks (n_rows)   norms, scales (points)   values (points, chunks, CHUNK)
 #include "ptx.cuh"
 #include "reduce.cuh"
 
@@ -17,7 +17,7 @@ __device__ inline float power_of_two(int exponent) { return __int_as_float((expo
 
 extern "C" __global__ void __launch_bounds__(256)
 split(const source* data, const int* picks, const double* origin, int n_rows, int n_features,
-      unsigned* values, float* norms, float* scales) {
+      int first, unsigned* values, float* norms, float* scales) {
   const long long row = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (row >= n_rows) return;
   const int lane = threadIdx.x % 32, padded = (n_features + CHUNK - 1) / CHUNK * CHUNK;
@@ -33,7 +33,7 @@ split(const source* data, const int* picks, const double* origin, int n_rows, in
   }
   norm = warp_sum(norm);
   exponent = warp_max(exponent) - PEAK_EXPONENT;
-  if (lane == 0) norms[row] = float(norm), scales[row] = power_of_two(exponent);
+  if (lane == 0) norms[first + row] = float(norm), scales[first + row] = power_of_two(exponent);
 
   for (int k = 2 * lane; k < padded; k += 64) {
     unsigned highs = 0, lows = 0;
@@ -43,7 +43,7 @@ split(const source* data, const int* picks, const double* origin, int n_rows, in
       highs |= unsigned(high) << 16 * e;
       lows |= unsigned(to_half(value - from_half(high))) << 16 * e;
     }
-    unsigned* word = values + row * padded + k / CHUNK * CHUNK + k % CHUNK / 2;
+    unsigned* word = values + (first + row) * padded + k / CHUNK * CHUNK + k % CHUNK / 2;
     word[0] = highs;
     word[CHUNK / 2] = lows;
   }

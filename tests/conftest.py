@@ -75,8 +75,9 @@ def backend(device):
 
 @pytest.fixture
 def small_working_set(monkeypatch):
-    """Makes a few hundred rows take rounds and levels on CUDA, as many thousands would."""
+    """Makes small data take rounds, levels and the row cache on CUDA, as large data would."""
     monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 64)
+    monkeypatch.setattr("gpusvm.backends.cuda.shared._COSTLY_ON_TENSOR_CORES", 128)
 
 
 @pytest.fixture

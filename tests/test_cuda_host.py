@@ -14,7 +14,13 @@ from tests.support import assert_exact, blobs
 def prepare_arguments(gpu):
     given = {"data": np.ones(2), "picks": np.zeros(1, np.int32), "origin": np.zeros(2)}
     blank = {"values": gpu.empty(2, np.float32), "norms": gpu.empty(1, np.float32)}
-    return {**{k: gpu.upload(v) for k, v in given.items()}, **blank, "n_rows": 1, "n_features": 2}
+    return {
+        **{k: gpu.upload(v) for k, v in given.items()},
+        **blank,
+        "first": 0,
+        "n_rows": 1,
+        "n_features": 2,
+    }
 
 
 @pytest.mark.parametrize(

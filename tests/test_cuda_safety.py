@@ -83,7 +83,7 @@ def tensor_cores_and_stored_rows(monkeypatch):
     X, kernel = blobs(150, 37)[0] / 2, KERNELS["rbf"]
     for cache_bytes, sizes in [(50_000, [141]), (None, [130, 77]), (5_000, [67])]:
         batch = random_state_of(X, kernel, sizes).batch
-        matrix = open_backend("cuda").kernel_matrix(X, kernel, cache_bytes)
+        matrix = open_backend("cuda").kernel_matrix(X, kernel, cache_bytes).with_kernel(kernel)
         state, _ = Solver(matrix, kernel, 37, Settings(1.0)).solve(batch)
         assert_allclose(state.f, exact_state(batch, state.beta, X, kernel).f, atol=1e-4)
         rows, ones = np.arange(150, dtype=np.int32), np.ones(30)

@@ -186,6 +186,13 @@ def test_a_device_describes_itself(install):
     )
 
 
+@pytest.mark.parametrize("size", [3, 30_000])
+def test_an_upload_has_landed_before_the_next_call(install, size):
+    install(StandInCupy())
+    device, values = driver.open_device(1), np.arange(size)
+    assert (device.download(device.upload(values)) == values).all()
+
+
 def test_ctrl_c_is_heard_while_the_gpu_is_busy(install, monkeypatch):
     def interrupt(seconds):
         raise KeyboardInterrupt

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array
@@ -16,6 +16,11 @@ _KERNEL_FUNCTION_COST = 16
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 _reported: set[str] = set()
+
+
+@runtime_checkable
+class _Streaming(Protocol):
+    def can_stream(self, X: Matrix) -> bool: ...
 
 
 def is_device_name(device: object) -> bool:
@@ -37,11 +42,18 @@ def backend_for(X: Matrix, device: str, columns: float, insist: bool = True) -> 
     return open_backend(device) if insist else open_or_fall_back(device)
 
 
-def backend_to_fit(X: Matrix, device: str, columns: float, is_table: bool = False) -> Backend:
-    """As backend_for, once it is known to have room. "auto" leaves a GPU that has none."""
+def backend_to_fit(
+    X: Matrix, device: str, columns: float, is_table: bool = False, may_stream: bool = False
+) -> Backend:
+    """As backend_for, once it is known to have room. "auto" leaves a GPU that has none.
+
+    A fit that ``may_stream`` uses a kernel matrix, whose rows need not all be on the GPU at once.
+    """
     backend = backend_for(X, device, columns)
     shortfall = backend.shortfall(X, is_table)
     if shortfall is None:
+        return backend
+    if may_stream and not is_table and isinstance(backend, _Streaming) and backend.can_stream(X):
         return backend
     if device != "auto" or backend.name == "cpu" or isinstance(X, DeviceArray):
         raise MemoryError(shortfall)

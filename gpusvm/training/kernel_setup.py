@@ -40,7 +40,7 @@ class Solvers:
         self._cache_bytes, self._shared = cache_bytes, n_fits > 1
         self._entries_per_row = 1 if is_table else self._X.size // X.shape[0]
         columns = n_fits * (1 if is_table else X.shape[0])
-        self.backend = backend_to_fit(self._X, device, columns, is_table)
+        self.backend = backend_to_fit(self._X, device, columns, is_table, may_stream=True)
         self._matrix: KernelMatrix | None = None
 
     def kernel(

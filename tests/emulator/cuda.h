@@ -1,6 +1,5 @@
 // The part of CUDA C++ that the kernels use, for g++. Whatever is missing here fails to compile.
 #pragma once
-#include <cmath>
 #include <type_traits>
 #include <utility>
 
@@ -12,7 +11,20 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-using std::exp, std::fabs, std::fma, std::fmax, std::fmin, std::tanh;
+// Not from <cmath>, which would take most of each program's time to compile.
+#define MATHS(name, arguments, ...)                                                   \
+  template <class T>                                                                  \
+  inline T name(__VA_ARGS__) {                                                        \
+    if constexpr (std::is_same_v<T, float>) return __builtin_##name##f arguments;     \
+    else return __builtin_##name arguments;                                           \
+  }
+MATHS(exp, (a), T a)
+MATHS(fabs, (a), T a)
+MATHS(tanh, (a), T a)
+MATHS(fmax, (a, b), T a, T b)
+MATHS(fmin, (a, b), T a, T b)
+MATHS(fma, (a, b, c), T a, T b, T c)
+inline float exp2f(float a) { return __builtin_exp2f(a); }
 
 // One type for both, since CUDA's mixed overloads turn negative numbers into large ones.
 template <class T>

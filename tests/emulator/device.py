@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import mmap
 import weakref
 from collections import Counter, defaultdict
 from functools import cache
@@ -13,6 +14,7 @@ from gpusvm.backends.cuda.tuning import Card
 from tests.emulator.build import library
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
 CARDS = {
     "T4": Card("T4", 75, 15 * GIB, 40, 64 * KIB, 4 * MIB),
     "RTX 3070": Card("RTX 3070", 86, 8 * GIB, 46, 99 * KIB, 4 * MIB),
@@ -29,7 +31,11 @@ class KernelFaultError(AssertionError):
 
 class Memory:
     def __init__(self, n_bytes):
-        self._bytes = np.full(n_bytes, 0xFF, np.uint8)
+        if n_bytes <= GIB:
+            self._bytes = np.full(n_bytes, 0xFF, np.uint8)
+        else:  # zeros, which cost nothing until they are touched
+            pages = mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE | MAP_NORESERVE)
+            self._bytes = np.frombuffer(pages, np.uint8)
 
 
 class TensorOnDevice:

@@ -10,8 +10,10 @@ from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.linear import CudaDesign
+from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.products import multiply
 from gpusvm.backends.cuda.shared import SharedRows
+from gpusvm.backends.cuda.streaming import StreamedWorkspace
 from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE, CudaWorkspace
 from gpusvm.backends.protocol import Product, Workspace
@@ -22,6 +24,7 @@ from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.problem import State
 
 LARGEST_WORKING_SET = 4096  # all that the solver's threads can hold, in float32
+_LEAST_ROWS = 256  # that the device must have room for, to stream the rest
 _SOLVERS_PER_MULTIPROCESSOR = 4  # of small problems, as its registers allow
 
 
@@ -39,6 +42,11 @@ class CudaBackend:
         if needed <= (free := self._device.free_bytes()):
             return None
         return f"The fit needs {needed:,} bytes on {self.name}, and {free:,} are free."
+
+    def can_stream(self, X: Matrix) -> bool:
+        """Whether a kernel fit has room if only its variables and a few rows are on the device."""
+        needed = 2 * BYTES_PER_VARIABLE * X.shape[0] + _LEAST_ROWS * bytes_per_point(X, np.float64)
+        return needed <= self._device.free_bytes()
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CudaMatrix":
         return CudaMatrix(SharedRows(self._device, X, cache_bytes), kernel)
@@ -66,8 +74,7 @@ class CudaMatrix:
     def norms(self) -> Array:
         shared, X = self._shared, self._shared.X
         if self._kernel.kind != PRECOMPUTED:
-            points = shared.retrying(partial(shared.points, self._kernel, np.float32))
-            return shared.device.download(points.norms)
+            return shared.retrying(partial(shared.norms, self._kernel))
         return (
             np.full(X.shape[0], X.summary.peak) if isinstance(X, DeviceArray) else abs(X.diagonal())
         )
@@ -102,9 +109,17 @@ class CudaMatrix:
         shared, sizes = self._shared, state.batch.sizes[problems]
         wanted = shared.device.tuning.working_set_for(len(problems), real)
         wanted = min(wanted, LARGEST_WORKING_SET, round_up(int(sizes.max()), WARP))
+        if not shared.holds(self._kernel, real):
+            wanted = min(wanted, max(shared.rows_within_room(real) // (2 * WARP), 1) * WARP)
+            q = self._fitting(wanted, real)
+            return StreamedWorkspace(shared, self._kernel, real, state, problems[:1], q)
         values = shared.values_for(self._kernel, real, sizes, wanted)
-        budget, itemsize = shared.budget(), np.dtype(real).itemsize
-        q = min(wanted, max(math.isqrt(budget // itemsize) // WARP, 1) * WARP)
-        needs = q * q * itemsize + 8 * values.weights_per_job + sizes * BYTES_PER_VARIABLE
-        wave = problems[next(launch_waves(needs, budget))]
+        q = self._fitting(wanted, real)
+        fixed = q * q * np.dtype(real).itemsize + 8 * values.weights_per_job
+        wave = problems[next(launch_waves(fixed + sizes * BYTES_PER_VARIABLE, shared.budget()))]
         return CudaWorkspace(shared.device, values, state, wave, q)
+
+    def _fitting(self, q: int, real: Precision) -> int:
+        """That working set, or the largest whose block is within the budget."""
+        side = math.isqrt(self._shared.budget() // np.dtype(real).itemsize)
+        return min(q, max(side // WARP, 1) * WARP)

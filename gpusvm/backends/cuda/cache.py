@@ -12,7 +12,8 @@ from gpusvm.core.arrays import Precision, round_up
 from gpusvm.core.kernel import Kernel
 
 # For the kernels that take a cache, where there is none.
-NO_CACHE = {**dict.fromkeys(("ring", "claimed", "tickets", "owners")), "capacity": 0, "reserve": 0}
+NO_CACHE: dict[str, Any] = dict.fromkeys(("ring", "claimed", "tickets", "owners"))
+NO_CACHE.update(capacity=0, reserve=0)
 
 
 def lines_within(budget: int, n_rows: int, real: Precision) -> int:
@@ -51,14 +52,14 @@ class RowCache:
     def n_bytes(self) -> int:
         return self.table.size * self.table.dtype.itemsize
 
-    def reserve(self, n_targets: int, n_columns: int) -> int | None:
-        """The tickets to set aside for an update of so many variables; None if it should go by.
+    def arguments_for(self, n_targets: int, n_columns: int) -> dict[str, Any]:
+        """For claiming the rows of an update of so many variables; NO_CACHE if it claims none.
 
         A row costs as much to compute as an update of all rows does. For far fewer targets that
         pays only if their own rows, the only ones that they can ask for, will stay.
         """
-        if self.capacity == self._n_rows:
-            return 0  # no row is ever overwritten
+        if self.capacity == self._n_rows:  # no row is ever overwritten
+            return NO_CACHE if self.whole else {**self.arguments, "reserve": 0}
         room = self.capacity // 2
         pays = n_targets <= room or 2 * n_targets >= self._n_rows
-        return n_columns if pays and n_columns <= room else None
+        return {**self.arguments, "reserve": n_columns} if pays and n_columns <= room else NO_CACHE

@@ -19,6 +19,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.errors import DeviceError
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_SMALL_COPY_BYTES = 1 << 16  # up to here a copy is queued like a launch
 _SPIN_SECONDS = 0.005  # a longer wait sleeps between its looks at the stream
 _NAP_SECONDS = 1e-4
 _INSTALL = (
@@ -46,8 +47,6 @@ class CupyDevice(Device):
         super().__init__(f"cuda:{index}", card)
         self._cupy, self._device = cupy, cupy.cuda.Device(index)
         self._kernels: dict[tuple[Program, str], Any] = {}
-        with self._device:
-            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
 
     def free_bytes(self) -> int:
         return int(self._device.mem_info[0])
@@ -77,10 +76,12 @@ class CupyDevice(Device):
     def _copy_in(self, memory: Any, array: Array, fresh: bool) -> None:
         # From pageable memory, this returns once the driver has its own copy of the array.
         with self._device:
-            stream = self._copy_stream if fresh else None
-            memory.copy_from_host_async(array.ctypes.data, array.nbytes, stream)
-            if fresh:
-                self._copy_stream.synchronize()
+            if fresh and array.nbytes > _SMALL_COPY_BYTES:
+                beside = self._cupy.cuda.Stream(non_blocking=True)
+                memory.copy_from_host_async(array.ctypes.data, array.nbytes, beside)
+                beside.synchronize()
+            else:
+                memory.copy_from_host_async(array.ctypes.data, array.nbytes)
 
     def _copy_out(self, memory: Any, array: Array) -> None:
         with self._device:

@@ -1,5 +1,7 @@
 """Prediction on a GPU."""
 
+from functools import reduce
+
 import numpy as np
 
 from gpusvm.backends.cuda.device import Buffer, Device
@@ -9,17 +11,54 @@ from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 
 _BLOCKS_PER_MULTIPROCESSOR = 4  # in a chunk
+_BYTES_PER_TERM = 24
 _LEAST_CHUNK_BYTES = 1 << 23  # a smaller copy is not worth hiding
 
 
 class CudaEvaluator:
+    """Keeps the model on the device, or if it is too large takes it there in parts on each call."""
+
     def __init__(self, device: Device, expansion: Expansion, precision: Precision) -> None:
+        self._device, self._expansion, self._real = device, expansion, precision
+        self._origin = expansion.kernel.origin(expansion.vectors)
+        self._whole: _PlacedModel | None = None
+
+    def __call__(self, X: Matrix) -> Array:
+        vectors = self._expansion.vectors
+        n_vectors, n_terms = vectors.shape[0], len(self._expansion.term_vectors)
+        each = bytes_per_point(vectors, self._real) + _BYTES_PER_TERM * n_terms // n_vectors
+        span = n_vectors if self._whole else max(self._device.free_bytes() // 2 // each, 1)
+        while True:
+            try:
+                if span < n_vectors:
+                    parts = (self._part(first, first + span) for first in range(0, n_vectors, span))
+                    return reduce(np.add, (self._place(part)(X) for part in parts))
+                self._whole = self._whole or self._place(self._expansion)
+                return self._whole(X)
+            except MemoryError:
+                if span == 1:
+                    raise
+            self._whole, span = None, max(min(span, n_vectors) // 2, 1)
+
+    def _place(self, expansion: Expansion) -> "_PlacedModel":
+        return _PlacedModel(self._device, expansion, self._real, self._origin)
+
+    def _part(self, first: int, stop: int) -> Expansion:
+        whole = self._expansion
+        own = (first <= whole.term_vectors) & (whole.term_vectors < stop)
+        terms = whole.term_vectors[own] - first, whole.term_outputs[own], whole.term_weights[own]
+        return Expansion(whole.kernel, whole.vectors[first:stop], whole.n_outputs, *terms)
+
+
+class _PlacedModel:
+    def __init__(
+        self, device: Device, expansion: Expansion, precision: Precision, origin: Array
+    ) -> None:
         self._device, self._real, self._n_outputs = device, precision, expansion.n_outputs
-        kernel, vectors = expansion.kernel, expansion.vectors
-        self._origin = kernel.origin(vectors)
+        kernel, vectors, self._origin = expansion.kernel, expansion.vectors, origin
         split = suits_tensor_cores(vectors, kernel, precision)
         self._tensor_tile = device.tuning.prediction_tile if split else None
-        points = self._prepare(PlacedRows(device, vectors))
+        points = self._prepare(PlacedRows(device, vectors, kept=False))
         self._tile, runs = points.tile, expansion.runs(points.tile.columns, precision)
         self._model = {
             **points.arguments(kernel),

@@ -1,5 +1,6 @@
 """Data rows on the device, prepared for the kernels. See points.cuh."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpusvm.core.data import Matrix, listed_rows
 from gpusvm.core.kernel import LINEAR, Kernel
 
 THREADS = 256
+_STRETCH_BYTES = 1 << 26
 _FEW_FEATURES = 8  # up to here, plain FMA costs no more than the kernel function
 
 
@@ -57,12 +59,16 @@ def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
 
 
 class PlacedRows:
-    """A matrix in any form, from which points are prepared. Dense data crosses the bus once."""
+    """A matrix in any form, from which points are prepared.
 
-    def __init__(self, device: Device, X: Matrix) -> None:
-        self._device, self._X, self._first_row = device, X, getattr(X, "first_row", 0)
-        if not issparse(X):
-            self.data: Buffer = device.upload(X) if isinstance(X, np.ndarray) else X.buffer
+    Dense data from the host crosses the bus once if it is ``kept``, and else whenever it is picked.
+    """
+
+    def __init__(self, device: Device, X: Matrix, kept: bool = True) -> None:
+        self._device, self._X = device, X
+        self.data: Buffer | None = getattr(X, "buffer", None)
+        if kept and isinstance(X, np.ndarray):
+            self.data = device.upload(X)
 
     def prepare(
         self,
@@ -78,7 +84,7 @@ class PlacedRows:
             values, features, starts, norms = map(device.upload, arrays)
             return Points(values, norms, width, "SPARSE", sparse_tile(real), None, features, starts)
 
-        picks = (np.arange(X.shape[0]) if picks is None else picks) + self._first_row
+        picks = np.arange(X.shape[0]) if picks is None else picks
         n_rows, norms = len(picks), device.empty(len(picks), real)
         if tensor_tile is None:
             kernel, points = "prepare", Points(device.empty(n_rows * width, real), norms, width)
@@ -86,8 +92,25 @@ class PlacedRows:
             values = device.empty(n_rows * round_up(width, CHUNK), np.uint32)
             scales = device.empty(n_rows, real)
             kernel, points = "split", Points(values, norms, width, "SPLIT", tensor_tile, scales)
-        given = {"picks": device.upload(picks.astype(np.int32)), "origin": device.upload(origin)}
-        arguments = {**given, **points._asdict(), "data": self.data, "n_rows": n_rows}
-        variant = Variant(real, self.data.dtype.type)
-        device.launch(kernel, (warp_grid(n_rows), 1), THREADS, arguments, variant)
+        arguments = {**points._asdict(), "origin": device.upload(origin)}
+        for first, data, places in self._stretches(picks):
+            given = {**arguments, "data": data, "first": first, "n_rows": len(places)}
+            given["picks"] = device.upload(places.astype(np.int32))
+            variant = Variant(real, data.dtype.type)
+            device.launch(kernel, (warp_grid(len(places)), 1), THREADS, given, variant)
         return points
+
+    def _stretches(self, picks: Array) -> Iterator[tuple[int, Buffer, Array]]:
+        """Where each stretch of the picks starts, data that holds its rows, and where they are."""
+        device, X = self._device, self._X
+        if self.data is not None:
+            yield 0, self.data, picks + getattr(X, "first_row", 0)
+            return
+        room = min(device.free_bytes() // 4, _STRETCH_BYTES)
+        length = min(max(room // (X.shape[1] * X.dtype.itemsize), 1), max(len(picks), 1))
+        data = device.empty(length * X.shape[1], X.dtype)
+        for first in range(0, len(picks), length):
+            rows = picks[first : first + length]
+            in_one_run = (np.diff(rows) == 1).all()
+            device.write(data, X[rows[0] : rows[-1] + 1] if in_one_run else X[rows])
+            yield first, data, np.arange(len(rows))

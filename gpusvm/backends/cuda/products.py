@@ -32,7 +32,7 @@ def multiply(
             index_bytes += point_bytes  # each wave prepares its own
 
     room, results = shared.room(), [np.zeros(len(each.rows)) for each in products]
-    longest = max(room // (2 * index_bytes), PLAIN_TILE.rows)
+    longest = max(room // (2 * index_bytes), 1)
     cut = list(_cut(products, results, longest, min(longest, _columns_to_fill(device, products))))
     job_bytes = 8 * (shared.X.shape[1] + 1) if kernel.kind == LINEAR else 0
     needs = [index_bytes * (len(each.rows) + len(each.columns)) + job_bytes for each, _ in cut]

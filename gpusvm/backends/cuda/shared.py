@@ -9,8 +9,8 @@ from scipy.sparse import issparse
 
 from gpusvm.backends.cuda.cache import RowCache, lines_within
 from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.points import PlacedRows, Points, suits_tensor_cores
-from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values, stored_values
+from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
+from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, Kernel
@@ -20,6 +20,7 @@ T = TypeVar("T")
 _SHARE_OF_FREE = 0.5
 _LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
 _STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
+_POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
 _LEAST_LINES = 64
 
 # From so many dense features on, an inner product is expected to cost more than reading it.
@@ -41,7 +42,9 @@ class SharedRows:
     def __init__(self, device: Device, X: Matrix, cache_bytes: int | None) -> None:
         self.device, self.X, self._cache_bytes = device, X, cache_bytes
         self.serves_many = False  # set once it is known that many problems will come
-        self._placed, self._share = PlacedRows(device, X), _SHARE_OF_FREE
+        self._share = _SHARE_OF_FREE
+        self._placed: PlacedRows | None = None
+        self._norms: dict[bool, Array] = {}  # like the origins, centred or not
         self._origins: dict[bool, Array] = {}
         self._points: dict[Form, Points] = {}
         self._stores: dict[Form, RowCache] = {}
@@ -67,18 +70,35 @@ class SharedRows:
                 if self._share < _LEAST_SHARE:
                     raise
             self._share /= 2
-            self._points, self._stores = {}, {}
+            self._placed, self._points, self._stores = None, {}, {}
 
-    def points(self, kernel: Kernel, real: Precision) -> Points:
+    def rows_within_room(self, real: Precision) -> int:
+        return self.room() // bytes_per_point(self.X, real)
+
+    def holds(self, kernel: Kernel, real: Precision) -> bool:
+        """Whether the device has all rows or can have them. If not, they have to be streamed."""
         form = self._form(kernel, real)
-        if form not in self._points:
-            for other in [
-                each for each in self._points if each.real is real or not self.serves_many
-            ]:
-                del self._points[other]
-                self._stores.pop(other, None)
-            self._points[form] = self.prepare(kernel, real)
-        return self._points[form]
+        if kernel.kind == PRECOMPUTED or form in self._points:
+            return True
+        for other in [each for each in self._points if each.real is real or not self.serves_many]:
+            del self._points[other]
+            self._stores.pop(other, None)
+        self._place(kernel)
+        return self.X.shape[0] <= _POINTS_PER_ROOM * self.rows_within_room(real)
+
+    def norms(self, kernel: Kernel) -> Array:
+        centred, n_rows = self._form(kernel, np.float32).centred, self.X.shape[0]
+        if centred not in self._norms:
+            if self.holds(kernel, np.float32):
+                parts = [self.device.download(self._all_points(kernel, np.float32).norms)]
+            else:
+                count = -(-n_rows // max(self.rows_within_room(np.float32), 1))
+                parts = [
+                    self.device.download(self.prepare(kernel, np.float32, picks).norms)
+                    for picks in np.array_split(np.arange(n_rows), count)
+                ]
+            self._norms[centred] = np.concatenate(parts)
+        return self._norms[centred]
 
     def prepare(self, kernel: Kernel, real: Precision, picks: Array | None = None) -> Points:
         """Points that are not kept."""
@@ -86,29 +106,42 @@ class SharedRows:
         if form.centred not in self._origins:
             self._origins[form.centred] = kernel.origin(self.X)
         tile = self.device.tuning.tensor_tile if form.split else None
-        return self._placed.prepare(self._origins[form.centred], real, picks, tile)
+        return self._place(kernel).prepare(self._origins[form.centred], real, picks, tile)
 
     def at_hand(self, kernel: Kernel, real: Precision) -> Values | None:
         """The values, if they need nothing that is not on the device already."""
         if kernel.kind == PRECOMPUTED:
-            return TableValues(self.device, kernel, real, self._placed.data, self.X.shape[1])
+            table = self._place(kernel).data
+            assert table is not None
+            return TableValues(self.device, kernel, real, table, self.X.shape[1])
         form = self._form(kernel, real)
         if form not in self._points:
             return None
-        points, store = self._points[form], self._stores.get(form)
-        if store is not None and store.whole:
-            return stored_values(self.device, kernel, points, store)
-        return ComputedValues(self.device, kernel, points, store)
+        return ComputedValues(self.device, kernel, self._points[form], self._stores.get(form))
 
     def values_for(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Values:
-        """For solving problems of these sizes in working sets of q."""
+        """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
         if kernel.kind != PRECOMPUTED:
-            points = self.points(kernel, real)
+            points = self._all_points(kernel, real)
             if self.device.tuning.stores_rows and (kernel.kind != LINEAR or issparse(self.X)):
                 self._provide_store(kernel, points, sizes, q)
         values = self.at_hand(kernel, real)
         assert values is not None
         return values
+
+    def _place(self, kernel: Kernel) -> PlacedRows:
+        """The caller's own rows stay on the device only if that leaves room for their points."""
+        if self._placed is None:
+            X = self.X
+            both = X.size * X.dtype.itemsize + X.shape[0] * bytes_per_point(X, np.float64)
+            kept = kernel.kind == PRECOMPUTED or both <= self.room()
+            self._placed = PlacedRows(self.device, X, kept)
+        return self._placed
+
+    def _all_points(self, kernel: Kernel, real: Precision) -> Points:
+        if (form := self._form(kernel, real)) not in self._points:
+            self._points[form] = self.prepare(kernel, real)
+        return self._points[form]
 
     def _provide_store(self, kernel: Kernel, points: Points, sizes: Array, q: int) -> None:
         """A whole table once the problems would cover it, and else a cache if they take rounds."""
@@ -117,7 +150,8 @@ class SharedRows:
         self._demand[form] += int(sizes @ sizes)
         least_features = _COSTLY_ON_TENSOR_CORES if form.split else _COSTLY_BY_FMA
         costly = issparse(self.X) or points.n_features >= least_features
-        many = self.serves_many or (costly and len(sizes) > 1)
+        # Tensor cores are so fast that one batch of problems would not repay a whole table.
+        many = self.serves_many or (costly and len(sizes) > 1 and not form.split)
         covered = many and self._demand[form] >= n_rows**2
 
         if (store := self._stores.get(form)) is not None:

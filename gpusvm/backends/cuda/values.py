@@ -1,7 +1,7 @@
 """Steps 2 and 4, by the cheapest way to the kernel's values: stored, through w, or in tiles."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,6 +46,22 @@ def bind_sum_rows(device: Device, points: Points, values: Arguments, n_jobs: int
     return device.bind("sum_rows", (blocks, n_jobs), THREADS, values, points.variant)
 
 
+class Values(Protocol):
+    """``values`` holds the arrays that the steps work on, by the names of kernels' parameters."""
+
+    real: Precision
+    weights_per_job: int  # a job's share of ``w``, a float64 array that the caller supplies
+
+    def solver_arguments(self, jobs: Jobs) -> Arguments:
+        """What ``solve`` needs, to list these jobs and to claim their rows."""
+
+    def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
+        """``side`` is that of the largest block."""
+
+    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+        """``claimed`` says that the jobs come from ``solve``."""
+
+
 class TableValues:
     """From a whole table: of inner products, with ``norms``, or the caller's precomputed kernel."""
 
@@ -63,7 +79,7 @@ class TableValues:
         self._device, self.real, self._variant = device, real, Variant(real, table.dtype.type)
         self._own = {"kernel": kernel, "table": table, "pitch": pitch, "norms": norms}
 
-    def cache_arguments(self, jobs: Jobs) -> Arguments:
+    def solver_arguments(self, jobs: Jobs) -> Arguments:
         return NO_CACHE
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
@@ -79,26 +95,24 @@ class TableValues:
 
 
 class ComputedValues:
-    """From the points, and through a row cache where there is one and it pays."""
+    """From the points, and from their stored rows where there are some and that pays."""
 
     def __init__(
         self, device: Device, kernel: Kernel, points: Points, cache: RowCache | None = None
     ) -> None:
         self._device, self._points, self._cache = device, points, cache
         self._own, self.real = points.arguments(kernel), points.variant.real
-        # The length of a job's share of ``w``, a float64 buffer that the caller supplies.
         self.weights_per_job = points.n_features + 1 if kernel.kind == LINEAR else 0
 
-    def cache_arguments(self, jobs: Jobs) -> Arguments:
-        """What a kernel needs to claim the rows of these jobs."""
-        if (
-            self._cache is None
-            or (reserve := self._cache.reserve(jobs.targets, jobs.columns)) is None
-        ):
-            return NO_CACHE
-        return {**self._cache.arguments, "reserve": reserve}
+    def solver_arguments(self, jobs: Jobs) -> Arguments:
+        return self._cache.arguments_for(jobs.targets, jobs.columns) if self._cache else NO_CACHE
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
+        if (cache := self._cache) and cache.whole:
+            # A scattered read from beyond the L2 cache costs more than a tensor core's product.
+            far = cache.n_bytes > self._device.card.l2_bytes
+            if not (far and self._points.layout == "SPLIT"):
+                return self._stored(cache).gram(values, n_tasks, side)
         tile = self._points.tile
         down, across = -(-side // tile.rows), -(-side // tile.columns)
         # A block's copies overlap from one tile to the next, so it takes as many as it can.
@@ -108,16 +122,17 @@ class ComputedValues:
         return self._tiles("gram", grid, {**values, "span": span})
 
     def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
-        """``claimed`` says that the kernel which lists the jobs also claims their rows."""
         device, points, cache = self._device, self._points, self._cache
-        values = {**values, **self.cache_arguments(jobs), **self._own}
-        if cache is not None and values["capacity"]:
+        values = {**values, **self.solver_arguments(jobs), **self._own}
+        if cache and cache.whole:
+            return self._stored(cache).update(values, jobs)
+        if cache and values["capacity"]:
             blocks = min(jobs.columns // (jobs.n_jobs * THREADS) + 1, _MOST_CLAIMING_BLOCKS)
             claim = device.bind(
                 "claim_rows", (blocks, jobs.n_jobs), THREADS, values, Variant(self.real, self.real)
             )
-            stored = stored_values(device, values["kernel"], points, cache)
-            return [*([] if claimed else [claim]), cache.store_rows, stored.read(values, jobs)]
+            read = self._stored(cache).read(values, jobs)
+            return [*([] if claimed else [claim]), cache.store_rows, read]
         if self.weights_per_job:
             values = {**values, "bias": 0.0, "adds": True}
             grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
@@ -126,17 +141,13 @@ class ComputedValues:
         grid = (max(-(-jobs.most_targets // points.tile.rows), 1), jobs.n_jobs)
         return [self._tiles("update", grid, values)]
 
+    def _stored(self, cache: RowCache) -> TableValues:
+        stored = cache.table, cache.pitch, self._points.norms
+        return TableValues(self._device, self._own["kernel"], self.real, *stored)
+
     def _tiles(self, kernel: str, grid: tuple[int, int], values: Arguments) -> Launch:
         tile, variant, values = self._points.tile, self._points.variant, {**values, **self._own}
         return self._device.bind(kernel, grid, tile.threads, values, variant, tile.shared_bytes)
-
-
-Values = TableValues | ComputedValues
-
-
-def stored_values(device: Device, kernel: Kernel, points: Points, cache: RowCache) -> TableValues:
-    kernel, real = points.arguments(kernel)["kernel"], points.variant.real
-    return TableValues(device, kernel, real, cache.table, cache.pitch, points.norms)
 
 
 def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> dict[str, Buffer]:

@@ -113,13 +113,13 @@ class CudaWorkspace:
 
     def gram(self) -> None:
         count, side = self._jobs.n_jobs, min(self._jobs.most_targets, self._q)
-        self._step("gram", lambda: [self._kernel_values.gram(self.values, count, side)])
+        self._step("gram", lambda: [self._of_rounds().gram(self.values, count, side)])
 
     def solve(self) -> None:
         self._step("solve", lambda: [self._bind_solve()])
 
     def update(self) -> None:
-        self._step("update", lambda: self._kernel_values.update(self.values, self._jobs, True))
+        self._step("update", lambda: self._of_rounds().update(self.values, self._jobs, True))
 
     def report(self) -> list[Report]:
         grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
@@ -152,6 +152,10 @@ class CudaWorkspace:
         threads = _threads_for(max(level.outer for level in levels), 1024)
         self._bind(kernel, (len(levels), 1), threads)()
 
+    def _of_rounds(self) -> Values:
+        """The kernel's values among the active variables."""
+        return self._kernel_values
+
     def _step(self, name: str, bind: Callable[[], list[Launch]]) -> None:
         if name not in self._launches:
             self._launches[name] = bind()
@@ -161,7 +165,7 @@ class CudaWorkspace:
         real, jobs = self._kernel_values.real, self._jobs
         items = SOLVE_BYTES // np.dtype(real).itemsize
         threads = round_up(-(-min(jobs.most_targets, self._q) // items), WARP)
-        values = {**self.values, **self._kernel_values.cache_arguments(jobs)}
+        values = {**self.values, **self._of_rounds().solver_arguments(jobs)}
         shared_bytes = threads * items * BOX_BYTES
         return self._device.bind(
             "solve", (jobs.n_jobs, 1), threads, values, Variant(real), shared_bytes
