@@ -1,6 +1,7 @@
 """Many fits on one data set: ``python -m bench.search [FOLDER] [--only NAME ...] [--no-peer]``.
 
-Each way is timed in this process, after a small run of it has loaded its code.
+Each way is timed in this process, after a small run of it has loaded its code. gpusvm's ways run
+twice and the second time counts, as in the main benchmark; the first is shown beside it.
 """
 
 import argparse
@@ -41,11 +42,14 @@ def _search(load: Callable[[], Data], rows: int, peer: bool) -> str:
     cells, ours = [], None
     for name, search in ways.items():
         search.set_params(cv=2, param_grid={"C": [1]}).fit(X[:3000], y[:3000])
-        seconds, _ = _timed(partial(search.set_params(cv=5, param_grid=grid).fit, X, y))
+        fit = partial(search.set_params(cv=5, param_grid=grid).fit, X, y)
+        first = _timed(fit)[0]
+        seconds = first if name == "intelex" else _timed(fit)[0]
         scores = search.cv_results_["mean_test_score"]
         ours = ours or (seconds, scores)
         apart = np.abs(scores - ours[1]).max()
-        cells.append(f"{name} {seconds:.2f} s ({seconds / ours[0]:.1f}x, scores ±{apart:.4f})")
+        ratio = f"{seconds / ours[0]:.1f}x, scores ±{apart:.4f}"
+        cells.append(f"{name} {seconds:.2f} s (first {first:.2f} s, {ratio})")
     return "; ".join(cells)
 
 
@@ -54,8 +58,10 @@ def _targets(peer: bool) -> str:
         10_000, 2000, n_informative=200, n_targets=6, noise=100, random_state=0
     )
     X, y = X.astype(np.float32), y / y.std(axis=0)
-    gpusvm.SVR().fit(X[:2500], y[:2500])
+    gpusvm.SVR().fit(X, y).predict(X[:2000])
     one, six = (_timed(partial(gpusvm.SVR().fit, X, each)) for each in (y[:, 0], y))
+    for _, model in (one, six):
+        model.predict(X[:1])
     predict_one, predict_six = (
         _timed(partial(each[1].predict, X[:2000]))[0] for each in (one, six)
     )
@@ -88,6 +94,7 @@ def main() -> None:
     folder = Folder(options.folder)
     cases: dict[str, Callable[[bool], str]] = {
         "4k-x-200": partial(_search, partial(generated, 4000, 200), 4000),
+        "10k-x-200": partial(_search, partial(generated, 10_000, 200), 10_000),
         "20k-x-200": partial(_search, partial(generated, 20_000, 200), 20_000),
         "6k-x-1000": partial(_search, partial(generated, 6000, 1000, 3, 2), 6000),
         "usps": partial(_search, partial(folder.dense, "usps"), 7291),

@@ -71,6 +71,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name in ("dask", "plot"):  # each needs its extra, so neither is in __all__
+        return import_module(f"gpusvm.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpusvm' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

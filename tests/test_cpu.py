@@ -1,6 +1,7 @@
 """What is particular to the CPU backend: memory, the row cache, threads and vector widths."""
 
 import os
+import shutil
 import signal
 import threading
 import time
@@ -20,7 +21,7 @@ from gpusvm.backends.cpu.jit import _NamedBySignature
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.threads import share, thread_count
 from gpusvm.backends.memory import available_bytes
-from tests.support import KERNELS, assert_exact, blobs, run_python
+from tests.support import KERNELS, ROOT, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
 
@@ -134,6 +135,17 @@ def test_ctrl_c_ends_a_fit_and_the_next_one_works(n_classes):
     assert_exact(SVC(device="cpu").fit(X, y), X, y)
 
 
+def test_ctrl_c_ends_a_prediction():
+    X, y = blobs(3000, 300, separation=0.1)
+    model, rows = SVC(device="cpu").fit(X, y), np.tile(X.astype(np.float32), (100, 1))
+    expected, finished = model.predict(X), []
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        finished.append(model.predict(rows)), time.sleep(1)
+    assert not finished
+    assert np.array_equal(model.predict(X), expected)
+
+
 FIT = """
 from gpusvm import SVC
 from tests.support import assert_exact, blobs
@@ -144,6 +156,22 @@ def fit():
     assert model.score(X, y) > 0.9
 fit()
 """
+
+
+def test_a_read_only_home_and_install(tmp_path):
+    """Root may write anywhere, so each place for a cache is blocked by a file instead."""
+    shutil.copytree(
+        ROOT / "gpusvm", tmp_path / "gpusvm", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in list((tmp_path / "gpusvm").glob("**/")):
+        (folder / "__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    unset = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
+    environment = {k: v for k, v in os.environ.items() if k not in unset} | {"HOME": str(home)}
+    script = (
+        "import gpusvm as g; print(g.__file__, *g.SVC().fit([[0], [1]], [4, 7]).predict([[2]]))"
+    )
+    assert run_python(script, cwd=tmp_path, env=environment) == f"{tmp_path}/gpusvm/__init__.py 7"
 
 
 def test_a_forked_child_can_fit():

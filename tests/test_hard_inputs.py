@@ -10,17 +10,19 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn import svm
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import gpusvm
 from bench.score import score
-from gpusvm import SVC, LinearSVC
+from gpusvm import SVC, SVR, LinearSVC
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.protocol import Product
+from gpusvm.core.data import as_dense
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
-from tests.support import NAMES, assert_exact, blobs
+from tests.support import NAMES, assert_exact, blobs, documents
 
 
 @pytest.fixture
@@ -77,14 +79,37 @@ def test_kernel_values_too_large_for_float64_give_a_usable_model(device, X, y, p
     assert model.score(X, y) >= (0.9 if len(y) > 2 else 0.5)
 
 
+@pytest.mark.usefixtures("stall_early")
+@pytest.mark.filterwarnings("ignore:Solver stopped at a KKT gap")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_raw_table_at_the_floor_of_float64_still_gets_its_best_model(device):
+    X, y = blobs(3000, 4)
+    y = X @ np.arange(4.0) + y
+    raw = SVR(kernel="linear", C=100, device=device).fit(far := (X + 3) * [1, 1e3, 1e6, 1e6], y)
+    assert raw.score(far, y) > SVR(kernel="linear").fit(X, y).score(X, y) - 0.01
+
+
+@pytest.mark.parametrize("kernel", ["sigmoid", "precomputed"])
+def test_an_indefinite_kernel_ends_at_a_kkt_point(device, kernel):
+    X, y = blobs(120, 120)
+    X = X + X.T if kernel == "precomputed" else X
+    assert_exact(SVC(kernel=kernel, gamma=0.3, coef0=-1, C=10, device=device).fit(X, y), X, y)
+
+
+@pytest.mark.usefixtures("stay_sparse")
 @pytest.mark.parametrize("distance", [1e4, 1e9])
-def test_clusters_so_far_apart_that_distances_cancel(device, distance):
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_clusters_so_far_apart_that_distances_cancel(device, distance, is_sparse):
+    if is_sparse and device == "cuda":
+        return
     X, y = blobs(200, 3)
     X[::2] += distance
-    model = SVC(gamma=1.0, C=100, device=device).fit(X, y)
+    X = np.hstack([X, documents(200, 90)[0].toarray()])
     K = np.exp(-cdist(X, X, "sqeuclidean"))
+    X = sparse.csr_array(X) if is_sparse else X
+    model = SVC(gamma=1.0, C=100, device=device).fit(X, y)
     assert score("SVC", {"kernel": "precomputed", "C": 100}, model, K, y).gap <= 2e-3
-    expected = K[:, model.support_] @ model.dual_coef_[0] + model.intercept_
+    expected = K[:, model.support_] @ as_dense(model.dual_coef_)[0] + model.intercept_
     assert_allclose(model.decision_function(X), expected, atol=1e-5)
 
 
@@ -142,16 +167,17 @@ def test_a_damaged_model_does_not_load(name):
         pickle.loads(pickle.dumps(model))
 
 
-@pytest.mark.parametrize("n_rows", [200, 2500])
-def test_repeated_fits_leave_nothing_for_the_cycle_collector(n_rows):
+@pytest.mark.parametrize(("n_rows", "n_fits"), [(30, 1000), (2500, 20)])
+def test_repeated_fits_leave_nothing_for_the_cycle_collector(n_rows, n_fits):
     X, y = blobs(n_rows, n_classes=3)
     SVC(device="cpu").fit(X, y).predict(X)
     gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(20):
+        for _ in range(n_fits):
             SVC(device="cpu").fit(X, y).predict(X)
-        assert tracemalloc.get_traced_memory()[0] < 300_000
+        # Python's own lists of spare objects grow by about 500 bytes a fit, up to their limit.
+        assert tracemalloc.get_traced_memory()[0] < 300_000 + 600 * n_fits
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -164,3 +190,24 @@ def test_a_search_in_worker_processes():
         GridSearchCV(SVC(), {"C": [1, 3]}, cv=2, n_jobs=n).fit(X, y).best_score_ for n in (1, 2)
     ]
     assert scores[0] == scores[1]
+
+
+def test_a_search_leaves_its_table_to_no_cycle():
+    X, y = blobs(1500, 100)
+    search = gpusvm.GridSearchCV(SVC(device="cpu"), {"C": [1, 2]}, cv=2, refit=False).fit(X, y)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        search.fit(X, y)
+        assert tracemalloc.get_traced_memory()[0] < 500_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_a_few_wide_vectors_do_not_make_the_test_rows_dense(monkeypatch):
+    X, y = documents(8, 100_000)
+    model = SVC(device="cpu").fit(X, y)
+    expected = svm.SVC().fit(sparse.csr_matrix(X.toarray()), y).decision_function(X.toarray())
+    monkeypatch.setattr(sparse.csr_array, "toarray", None)
+    assert_allclose(model.decision_function(X), expected, atol=2e-3)

@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
     gamma: float = 1.0
     coef0: float = 0.0
     degree: int = 3
-    # For RBF on dense rows in float64: sum squared differences, which is slower but cannot cancel.
+    # For RBF in float64: sum squared differences, which is slower but cannot cancel.
     by_differences: bool = False
 
     def origin(self, X: Matrix) -> Array:

@@ -20,6 +20,7 @@ NOT_FINITE = (
 )
 _LARGEST_VALUE = 1e150
 _CANCELLATION = 1e5  # of gamma · |x|²; past it, distances from norms lose too many digits
+_SPARSE_CANCELLATION = 1e7  # later, since differences cost sparse rows far more
 
 
 class KernelParameters(NamedTuple):
@@ -80,8 +81,9 @@ def kernel_for(
         gamma = 1 / X.shape[1]
     kernel, norm_bound = Kernel(kind, float(gamma), coef0, degree), X.shape[1] * peak**2
 
-    if kind == RBF and kernel.gamma * norm_bound > _CANCELLATION and not issparse(X):
-        cancels = kernel.gamma * measures.largest_norm > _CANCELLATION
+    limit = _SPARSE_CANCELLATION if issparse(X) else _CANCELLATION
+    if kind == RBF and kernel.gamma * norm_bound > limit:
+        cancels = kernel.gamma * measures.largest_norm > limit
         return kernel._replace(by_differences=cancels), 1.0
     if kind == POLY:
         base = kernel.gamma * measures.largest_norm + abs(coef0)

@@ -25,6 +25,7 @@ from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
 _ELEMENTS_PER_CHUNK = 1 << 22
 _SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
 _PROBES = 64
+_NARROW = 4096  # features
 
 Evaluator = Callable[[Matrix], Array]
 
@@ -58,7 +59,9 @@ class Predictor:
         model = self._given
         if model.kernel.kind == PRECOMPUTED:
             return Vocabulary(np.empty((0, 0))), model
-        vectors = dense_if_cheap(model.vectors)
+        vectors, (count, width) = model.vectors, model.vectors.shape
+        if width <= _NARROW or 4 * vectors.size >= count * width:  # else X would be made dense too
+            vectors = dense_if_cheap(vectors)
         vocabulary = Vocabulary(vectors)
         return vocabulary, replace(model, vectors=vocabulary.narrow(vectors))
 

@@ -43,6 +43,7 @@ class Tile(NamedTuple):
     starts: Array  # (lanes,) int64
     line_of: Array  # (features,) uint32; empty unless listed
     feature_of: Array  # (lines,) uint32: the count of lines in use, then the feature of each
+    column: Array  # (lines,): one listed row, spread over the panel's lines
 
 
 def new_tile(points: Points) -> Tile:
@@ -59,6 +60,7 @@ def new_tile(points: Points) -> Tile:
         np.empty(lanes, np.int64),
         tables[lines:],
         tables[:lines],
+        np.empty(lines if points.listed else 0, dtype),
     )
 
 
@@ -167,18 +169,39 @@ def _distances(tile: Tile, points: Points, columns: Array) -> None:
         store(tile.strip, c * lanes, sums)
 
 
+@inlined
+def _listed_distances(tile: Tile, points: Points, columns: Array) -> None:
+    lanes, n_lines = lane_count(tile.panel), np.int64(tile.feature_of[0]) + 1
+    for c in range(len(columns)):
+        for line in range(n_lines):
+            tile.column[line] = 0.0
+        alone = 0.0  # from the features that no row of the panel has
+        for entry in range(points.starts[columns[c]], points.starts[columns[c] + 1]):
+            own, value = tile.line_of[points.features[entry]], points.values[entry]
+            tile.column[own] = value
+            alone += value * value if own == 0 else 0.0
+        sums = splat(tile.panel, alone)
+        for line in range(1, n_lines):
+            difference = load(tile.panel, line * lanes) - tile.column[line]
+            sums = fma(difference, difference, sums)
+        store(tile.strip, c * lanes, sums)
+
+
 @called
 def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> None:
     """strip[c] = K(the panel's rows, points[columns[c]]), for at most STRIP columns.
 
     Features are added in one order, so K(x, y) and K(y, x) are the same bits.
     """
-    if points.listed:
-        _listed_products(tile, points, columns)
-    elif kernel.by_differences and tile.strip.itemsize == 8:
-        _distances(tile, points, columns)
+    if kernel.by_differences and tile.strip.itemsize == 8:
+        if points.listed:
+            _listed_distances(tile, points, columns)
+        else:
+            _distances(tile, points, columns)
         apply_rbf_to_distances(kernel, tile.strip, len(columns))
         return
+    if points.listed:
+        _listed_products(tile, points, columns)
     else:
         _dense_products(tile, points, columns)
     apply_kernel(kernel, tile.strip, load(tile.norms, 0), points.norms, columns)
