@@ -41,9 +41,11 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return median(times)
 
 
-def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object], n: int) -> None:
+def compare(
+    name: str, ours: Callable[[], object], theirs: Callable[[], object], runs: tuple[int, int]
+) -> None:
     ours()  # compiles
-    mine, other = seconds(ours, 5), seconds(theirs, n)
+    mine, other = seconds(ours, runs[0]), seconds(theirs, runs[1])
     print(f"{name:44}{mine:8.3f} s{other:9.3f} s{other / mine:7.1f}x", flush=True)
 
 
@@ -55,7 +57,7 @@ def compare_commands(line: str, scratch: Path, **files: Path) -> None:
         names = {key: shlex.quote(str(path)) for key, path in files.items()}
         sides.append(partial(shell, prefix + line.format(shlex.quote(str(folder)), **names)))
     name = re.sub(r" (> )?\{0\}\S*", "", line).format(**{k: v.name for k, v in files.items()})
-    compare(name, sides[0], sides[1], 1)
+    compare(name, sides[0], sides[1], (5, 1))
 
 
 def unpacked(folder: Path, name: str, scratch: Path) -> Path:
@@ -88,7 +90,7 @@ def reading(folder: Path, scratch: Path) -> None:
         zipped.write_bytes(gzip.compress(plain.read_bytes(), 6))
         for path in (plain, zipped, folder / f"{name}.bz2"):
             theirs = partial(load_svmlight_file, path, zero_based=True)
-            compare(f"read {path.name}", partial(read_libsvm, path), theirs, 3)
+            compare(f"read {path.name}", partial(read_libsvm, path), theirs, (5, 3))
 
 
 def small(folder: Path, scratch: Path) -> None:
@@ -110,8 +112,9 @@ def apply(folder: Path, scratch: Path) -> None:
 def tune(folder: Path, scratch: Path) -> None:
     train, at = shlex.quote(str(folder / "svmguide3")), shlex.quote(str(scratch))
     ours = f"{_OURS}tune -o {at}/m {train}"
-    theirs = f"svm-scale {train} > {at}/a && svm-grid -gnuplot null -out null -q {at}/a"
-    compare("tune svmguide3", partial(shell, ours), partial(shell, theirs), 1)
+    grid = 'svm-grid -svmtrain "$(command -v svm-train)" -gnuplot null -out null'
+    theirs = f"svm-scale {train} > {at}/a && {grid} {at}/a"
+    compare("tune svmguide3", partial(shell, ours), partial(shell, theirs), (1, 1))
 
 
 def main() -> None:
