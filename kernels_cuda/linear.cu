@@ -8,14 +8,25 @@
 
 constexpr int READS = 8;  // that a thread has under way at once
 
-// w[job] = sum of delta * row over the job's columns. Grid: (any if DENSE, else 1; jobs).
+// On unscaled data the terms nearly cancel, so a sum can carry its rounding errors along. The
+// intrinsics keep the compiler from fusing the operations.
+__device__ inline void add_exactly(double a, double b, double& sum, double& error) {
+  const double term = __dmul_rn(a, b), next = __dadd_rn(sum, term), taken = next - sum;
+  error += fma(a, b, -term) + ((sum - (next - taken)) + (term - taken));
+  sum = next;
+}
+
+// w[job] = sum of delta * row over the job's columns. If `exactly`, w has as much again after it,
+// for the errors. Grid: (any if DENSE, else 1; jobs).
 extern "C" __global__ void __launch_bounds__(256, 2)
 sum_rows(const Job* jobs, const int* changed, const real* delta, const source* values,
-         const int* features, const long long* starts, int n_features, double bias, double* w) {
+         const int* features, const long long* starts, int n_features, double bias, bool exactly,
+         double* w) {
   const Job job = jobs[blockIdx.y];
   double* own = w + blockIdx.y * (n_features + 1LL);
+  double* errors = own + (exactly ? gridDim.y * (n_features + 1LL) : 0);
   for (int k = blockIdx.x * blockDim.x + threadIdx.x; k <= n_features; k += gridDim.x * blockDim.x) {
-    double sum = 0;
+    double sum = 0, error = 0;
     const int end = LAYOUT == DENSE || k == n_features ? job.columns + job.n_columns : 0;
     for (int first = job.columns; first < end; first += READS) {
       double weights[READS], read[READS];
@@ -27,17 +38,25 @@ sum_rows(const Job* jobs, const int* changed, const real* delta, const source* v
         read[c] = k < n_features && weights[c] != 0 ? values[place] : bias;
       }
 #pragma unroll
-      for (int c = 0; c < READS; c++) sum = fma(weights[c], read[c], sum);
+      for (int c = 0; c < READS; c++)
+        if (exactly) add_exactly(weights[c], read[c], sum, error);
+        else sum = fma(weights[c], read[c], sum);
     }
-    own[k] = sum;
+    if (exactly) errors[k] = 0;
+    own[k] = sum + error;
   }
+#if LAYOUT == SPARSE
   // One row at a time, in place of atomics, whose order would change the rounding.
-  for (int c = job.columns; LAYOUT == SPARSE && c < job.columns + job.n_columns; c++) {
+  __syncthreads();  // w has been cleared
+  for (int c = job.columns; c < job.columns + job.n_columns; c++) {
     if (delta[c] == 0) continue;
-    __syncthreads();  // the last row has been added
     for (long long at = starts[changed[c]] + threadIdx.x; at < starts[changed[c] + 1]; at += blockDim.x)
-      own[features[at]] += double(delta[c]) * values[at];
+      if (exactly) add_exactly(delta[c], values[at], own[features[at]], errors[features[at]]);
+      else own[features[at]] += double(delta[c]) * values[at];
+    __syncthreads();  // this row has been added
   }
+  for (int k = threadIdx.x; exactly && k < n_features; k += blockDim.x) own[k] += errors[k];
+#endif
 }
 
 // f = (f if `adds`) + row * w[job] for each target. A warp takes a target.

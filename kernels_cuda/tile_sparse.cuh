@@ -96,16 +96,31 @@ __device__ inline real add_matches(real sum, Index& index, int bits, Points poin
   return sum;
 }
 
+// Every entry of either row counts, so an index is of no use, and each thread merges its own pair.
+__device__ inline real squared_distance(Points rows, int row, Points columns, int column) {
+  const long long row_end = rows.starts[row + 1], column_end = columns.starts[column + 1];
+  real sum = 0;
+  for (long long a = rows.starts[row], b = columns.starts[column]; a < row_end || b < column_end;) {
+    const int in_row = a < row_end ? rows.features[a] : 0x7fffffff;
+    const int in_column = b < column_end ? columns.features[b] : 0x7fffffff;
+    const real x = in_row <= in_column ? rows.values[a++] : 0;
+    const real y = in_column <= in_row ? columns.values[b++] : 0;
+    sum = fma(x - y, x - y, sum);
+  }
+  return sum;
+}
+
 template <class Rows, class Columns, class Visit>
-__device__ inline void for_each_product_tile(KernelFunction, int, Rows rows, Columns columns, Visit visit) {
+__device__ inline void for_each_product_tile(KernelFunction kernel, int, Rows rows, Columns columns, Visit visit) {
   Index& index = *reinterpret_cast<Index*>(dynamic_memory);
 
   // The rows' entries are numbered end to end, and this thread's row has `length` from `offset`.
   const long long* starts = rows.points.starts;
   const int own_row = threadIdx.x / INDEXERS;
+  const int indexed = sums_differences(kernel) ? 0 : min(rows.count, TILE_ROWS);
   long long total = 0, offset = 0, begin = 0, length = 0;
 #pragma unroll 4
-  for (int r = 0; r < min(rows.count, TILE_ROWS); r++) {
+  for (int r = 0; r < indexed; r++) {
     const long long* span = starts + rows.at(r);
     if (r == own_row) offset = total, begin = span[0], length = span[1] - span[0];
     total += span[1] - span[0];
@@ -117,9 +132,13 @@ __device__ inline void for_each_product_tile(KernelFunction, int, Rows rows, Col
     for (long long first = 0; first < max(total, 1LL); first += BATCH) {
       build(index, bits, rows.points, begin + max(first - offset, 0LL), begin + min(first + BATCH - offset, length));
 #pragma unroll
-      for (int j = 0; j < PATCH_COLUMNS; j++)
-        if (left + patch_column(j) < columns.count)
-          patch[j] = add_matches(patch[j], index, bits, columns.points, columns.at(left + patch_column(j)));
+      for (int j = 0; j < PATCH_COLUMNS; j++) {
+        if (left + patch_column(j) >= columns.count) break;
+        const int column = columns.at(left + patch_column(j));
+        patch[j] = sums_differences(kernel)
+                       ? squared_distance(rows.points, rows.point(patch_row(0)), columns.points, column)
+                       : add_matches(patch[j], index, bits, columns.points, column);
+      }
     }
     visit(left, patch);
   }

@@ -4,10 +4,15 @@ import gc
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
 
 from gpusvm import SVC
+from gpusvm.backends import reference
+from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda.programs import Variant, record
-from tests.support import assert_exact, blobs
+from gpusvm.backends.protocol import Product
+from tests.support import KERNELS, assert_exact, blobs
 
 
 @pytest.fixture
@@ -90,3 +95,23 @@ def test_device_memory_is_handed_back_without_the_cycle_collector(emulate):
         assert device.used == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_the_linear_kernels_sum_keeps_what_is_left_after_cancelling(gpu, layout):
+    half = np.random.default_rng(0).uniform(1e7, 1e8, (300, 3))
+    X, rows = np.r_[[[1e-9, 0, 2e-9]], half, half[::-1]], np.arange(601, dtype=np.int32)
+    weights = np.r_[1, np.repeat([1 / 3, -1 / 3], 300)]
+    matrix = open_backend("cuda").kernel_matrix(layout(X), KERNELS["linear"], None)
+    (found,) = matrix.multiply([Product(rows[1:9], rows, weights)])
+    assert_allclose(found, X[1:9] @ X[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_single_columns_on_the_same_rows_share_their_tiles(emulate, layout):
+    device, X, rows = emulate(), blobs(200)[0], np.arange(199, 20, -2, dtype=np.int32)
+    columns, weights = np.arange(70, dtype=np.int32)[:, None], np.linspace(1, 2, 70)[:, None]
+    matrix = open_backend("cuda").kernel_matrix(layout(X), KERNELS["rbf"], None)
+    found = matrix.multiply([Product(rows, *each) for each in zip(columns, weights, strict=True)])
+    assert_allclose(found, weights * reference.gram(KERNELS["rbf"], X[:70], X[rows]))
+    assert device.launches()["predict"] == 1

@@ -74,6 +74,12 @@ def long_sparse_rows(monkeypatch):
         (found,) = matrix.multiply([Product(rows, rows[:11], weights)], precision)
         assert_allclose(found, reference.gram(KERNELS["rbf"], X, X[:11]) @ weights, atol=1e-5)
 
+    X[:, 0] = 1e9  # the norms no longer show the distances
+    kernel = KERNELS["rbf"]._replace(by_differences=True)
+    matrix = open_backend("cuda").kernel_matrix(sparse.csr_array(X), kernel, None)
+    (found,) = matrix.multiply([Product(rows, rows[:11], weights)])
+    assert_allclose(found, reference.gram(kernel, X, X[:11]) @ weights, atol=1e-12)
+
 
 def tensor_cores_and_stored_rows(monkeypatch):
     """A row cache that goes round, a whole table, and neither."""

@@ -47,6 +47,8 @@ inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline int __float_as_int(float value) { return same_bits<int>(value); }
 
 inline float __saturatef(float value) { return value > 0 ? min(value, 1.0f) : 0; }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __fdividef(float a, float b) { return a * (1 / b); }
 
 inline size_t __cvta_generic_to_shared(const void* place) {

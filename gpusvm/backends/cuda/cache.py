@@ -39,8 +39,8 @@ class RowCache:
             "owners": device.upload(np.arange(capacity, dtype=np.int32)),
             "capacity": capacity,
         }
-        stored = {"table": self.table, "pitch": self.pitch, "n_rows": n_rows}
-        values, tile = {**points.arguments(kernel), **self.arguments, **stored}, points.tile
+        stored = {"kernel": kernel, "table": self.table, "pitch": self.pitch, "n_rows": n_rows}
+        values, tile = {**points._asdict(), **self.arguments, **stored}, points.tile
         shape = (-(-n_rows // tile.rows), 1), tile.threads
         self.store_rows: Launch = device.bind(
             "store_rows", *shape, values, points.variant, tile.shared_bytes

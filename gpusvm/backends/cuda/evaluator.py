@@ -1,6 +1,7 @@
 """Prediction on a GPU."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,30 @@ class CudaEvaluator:
         return Expansion(whole.kernel, whole.vectors[first:stop], whole.n_outputs, *terms)
 
 
+class PlacedTerms:
+    """An expansion whose vectors have been prepared as ``points``."""
+
+    def __init__(self, device: Device, points: Points, expansion: Expansion) -> None:
+        self._device, runs = device, expansion.runs(points.tile.columns, points.variant.real)
+        self._model: dict[str, Any] = {
+            **points._asdict(),
+            **{name: device.upload(array) for name, array in runs._asdict().items()},
+            "kernel": expansion.kernel,
+            "n_vectors": points.norms.size,
+            "n_outputs": expansion.n_outputs,
+        }
+
+    def start(self, rows: Points) -> Buffer:
+        """Where the (outputs, rows) values will be."""
+        n_rows, tile, variant = rows.norms.size, rows.tile, rows.variant
+        out = self._device.empty(self._model["n_outputs"] * n_rows, np.float64)
+        given = {f"row_{name}": value for name, value in rows._asdict().items()}
+        arguments = {**self._model, **given, "n_rows": n_rows, "out": out}
+        grid, shared_bytes = (-(-n_rows // tile.rows), 1), tile.prediction_bytes(variant.real)
+        self._device.launch("predict", grid, tile.threads, arguments, variant, shared_bytes)
+        return out
+
+
 class _PlacedModel:
     def __init__(
         self, device: Device, expansion: Expansion, precision: Precision, origin: Array
@@ -59,13 +84,7 @@ class _PlacedModel:
         split = suits_tensor_cores(vectors, kernel, precision)
         self._tensor_tile = device.tuning.prediction_tile if split else None
         points = self._prepare(PlacedRows(device, vectors, kept=False))
-        self._tile, runs = points.tile, expansion.runs(points.tile.columns, precision)
-        self._model = {
-            **points.arguments(kernel),
-            **{name: device.upload(array) for name, array in runs._asdict().items()},
-            "n_vectors": vectors.shape[0],
-            "n_outputs": expansion.n_outputs,
-        }
+        self._tile, self._terms = points.tile, PlacedTerms(device, points, expansion)
 
     def __call__(self, X: Matrix) -> Array:
         device, n_rows = self._device, X.shape[0]
@@ -89,21 +108,12 @@ class _PlacedModel:
         placed = PlacedRows(device, X[done : done + chunk])
         for start in range(done + chunk, X.shape[0] + chunk, chunk):
             rows = self._prepare(placed)
-            out = self._start(rows)
+            out = self._terms.start(rows)
             spent = placed  # to free memory is to wait for the device, so not yet
             if start < X.shape[0]:
                 placed = PlacedRows(device, X[start : start + chunk])
             parts.append(device.download(out).reshape(self._n_outputs, -1).T)
             del rows, out, spent
-
-    def _start(self, rows: Points) -> Buffer:
-        n_rows, tile = rows.norms.size, self._tile
-        out = self._device.empty(self._n_outputs * n_rows, np.float64)
-        given = {f"row_{name}": value for name, value in rows._asdict().items()}
-        arguments = {**self._model, **given, "n_rows": n_rows, "out": out}
-        grid, shared_bytes = (-(-n_rows // tile.rows), 1), tile.prediction_bytes(self._real)
-        self._device.launch("predict", grid, tile.threads, arguments, rows.variant, shared_bytes)
-        return out
 
     def _prepare(self, placed: PlacedRows) -> Points:
         return placed.prepare(self._origin, self._real, None, self._tensor_tile)

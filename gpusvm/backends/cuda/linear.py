@@ -46,6 +46,7 @@ class CudaDesign:
             "n_parts": n_parts,
             "n_rows": n,
             "bias": bias,
+            "exactly": False,
         }
 
     def residuals(self, targets: Array, costs: Array) -> "CudaResiduals":

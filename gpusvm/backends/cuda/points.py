@@ -1,7 +1,7 @@
 """Data rows on the device, prepared for the kernels. See points.cuh."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -33,10 +33,6 @@ class Points(NamedTuple):
     @property
     def variant(self) -> Variant:
         return Variant(self.norms.dtype.type, self.values.dtype.type, self.layout, self.tile)
-
-    def arguments(self, kernel: Kernel) -> dict[str, Any]:
-        differences = kernel.by_differences and self.layout == "DENSE"
-        return {**self._asdict(), "kernel": kernel._replace(by_differences=differences)}
 
 
 def warp_grid(n_warps: int) -> int:

@@ -5,13 +5,22 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpusvm.backends.cuda.device import Device, launch_waves
+from gpusvm.backends.cuda.evaluator import PlacedTerms
 from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.shared import SharedRows
 from gpusvm.backends.cuda.tuning import PLAIN_TILE
-from gpusvm.backends.cuda.values import ComputedValues, Jobs, Values, job_buffers, run
+from gpusvm.backends.cuda.values import (
+    ComputedValues,
+    Jobs,
+    Values,
+    job_buffers,
+    run,
+    weights_per_job,
+)
 from gpusvm.backends.protocol import Product, renumbered
 from gpusvm.core.arrays import Array, Precision
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
 
 _BYTES_PER_INDEX = 20  # of a row or column of a product
 _LEAST_COLUMNS = 256  # in a piece that is cut only to occupy more multiprocessors
@@ -20,6 +29,8 @@ _LEAST_COLUMNS = 256  # in a piece that is cut only to occupy more multiprocesso
 def multiply(
     shared: SharedRows, kernel: Kernel, products: Sequence[Product], real: Precision
 ) -> list[Array]:
+    if _are_columns_of_a_block(shared, kernel, products):
+        return _block(shared, kernel, products)
     device, index_bytes = shared.device, _BYTES_PER_INDEX
     values = shared.at_hand(kernel, real) or shared.at_hand(kernel, np.float64)
     if values is None:
@@ -33,8 +44,10 @@ def multiply(
 
     room, results = shared.room(), [np.zeros(len(each.rows)) for each in products]
     longest = max(room // (2 * index_bytes), 1)
-    cut = list(_cut(products, results, longest, min(longest, _columns_to_fill(device, products))))
-    job_bytes = 8 * (shared.X.shape[1] + 1) if kernel.kind == LINEAR else 0
+    # Parts of a sum of rows could be far larger than the whole, and so lose its digits.
+    widest = longest if kernel.kind == LINEAR else min(longest, _columns_to_fill(device, products))
+    cut = list(_cut(products, results, longest, widest))
+    job_bytes = 8 * weights_per_job(kernel, shared.X.shape[1])
     needs = [index_bytes * (len(each.rows) + len(each.columns)) + job_bytes for each, _ in cut]
     for wave in launch_waves(np.array(needs, np.int64), room):
         pieces, totals = zip(*cut[wave], strict=True)
@@ -46,6 +59,29 @@ def multiply(
         for total, part in zip(totals, parts, strict=True):
             total += part
     return results
+
+
+def _are_columns_of_a_block(
+    shared: SharedRows, kernel: Kernel, products: Sequence[Product]
+) -> bool:
+    """As jobs, each of these would take whole tiles for its one column."""
+    if len(products) < 2 or kernel.kind in (LINEAR, PRECOMPUTED):
+        return False
+    rows, point_bytes = products[0].rows, bytes_per_point(shared.X, np.float64)
+    needed = (len(rows) + len(products)) * point_bytes + 8 * len(rows) * len(products)
+    alike = all(each.rows is rows and len(each.columns) == 1 for each in products)
+    return alike and len(rows) > 0 and needed <= shared.room()
+
+
+def _block(shared: SharedRows, kernel: Kernel, products: Sequence[Product]) -> list[Array]:
+    """In float64, as a prediction with an output for each column."""
+    rows, columns, weights = zip(*products, strict=True)
+    each, picks = np.arange(len(products)), np.concatenate(columns)
+    # The vectors come as points, so the expansion needs only to have as many.
+    model = Expansion(kernel, picks[:, None], len(each), each, each, np.concatenate(weights))
+    terms = PlacedTerms(shared.device, shared.prepare(kernel, np.float64, picks), model)
+    points = shared.prepare(kernel, np.float64, rows[0])
+    return list(shared.device.download(terms.start(points)).reshape(len(each), -1))
 
 
 def _columns_to_fill(device: Device, products: Sequence[Product]) -> int:

@@ -21,7 +21,6 @@ _SHARE_OF_FREE = 0.5
 _LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
 _STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
 _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
-_LEAST_LINES = 64
 
 # From so many dense features on, an inner product is expected to cost more than reading it.
 _COSTLY_ON_TENSOR_CORES, _COSTLY_BY_FMA = 256, 64
@@ -117,13 +116,14 @@ class SharedRows:
         form = self._form(kernel, real)
         if form not in self._points:
             return None
-        return ComputedValues(self.device, kernel, self._points[form], self._stores.get(form))
+        store = None if self._by_sums(kernel, real) else self._stores.get(form)
+        return ComputedValues(self.device, kernel, self._points[form], store)
 
     def values_for(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Values:
         """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
         if kernel.kind != PRECOMPUTED:
             points = self._all_points(kernel, real)
-            if self.device.tuning.stores_rows and (kernel.kind != LINEAR or issparse(self.X)):
+            if self.device.tuning.stores_rows and not self._by_sums(kernel, real):
                 self._provide_store(kernel, points, sizes, q)
         values = self.at_hand(kernel, real)
         assert values is not None
@@ -160,8 +160,12 @@ class SharedRows:
             del store, self._stores[form]
         lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
         whole = covered and lines == n_rows
-        if whole or (costly and sizes.max() > q and lines >= _LEAST_LINES):
+        if whole or (costly and sizes.max() > q and lines >= min(2 * q, n_rows)):
             self._stores[form] = RowCache(self.device, kernel, points, lines, whole)
+
+    def _by_sums(self, kernel: Kernel, real: Precision) -> bool:
+        """Whether w beats stored rows: it is quick for dense rows, and more exact in float64."""
+        return kernel.kind == LINEAR and (real is np.float64 or not issparse(self.X))
 
     def _form(self, kernel: Kernel, real: Precision) -> Form:
         split = bool(self.device.tuning.tensor_tile) and suits_tensor_cores(self.X, kernel, real)

@@ -41,6 +41,11 @@ def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] |
     return jobs
 
 
+def weights_per_job(kernel: Kernel, n_features: int) -> int:
+    """The linear kernel's w, and its rounding errors."""
+    return 2 * (n_features + 1) if kernel.kind == LINEAR else 0
+
+
 def bind_sum_rows(device: Device, points: Points, values: Arguments, n_jobs: int) -> Launch:
     blocks = points.n_features // THREADS + 1 if points.layout == "DENSE" else 1
     return device.bind("sum_rows", (blocks, n_jobs), THREADS, values, points.variant)
@@ -101,8 +106,8 @@ class ComputedValues:
         self, device: Device, kernel: Kernel, points: Points, cache: RowCache | None = None
     ) -> None:
         self._device, self._points, self._cache = device, points, cache
-        self._own, self.real = points.arguments(kernel), points.variant.real
-        self.weights_per_job = points.n_features + 1 if kernel.kind == LINEAR else 0
+        self._own, self.real = {**points._asdict(), "kernel": kernel}, points.variant.real
+        self.weights_per_job = weights_per_job(kernel, points.n_features)
 
     def solver_arguments(self, jobs: Jobs) -> Arguments:
         return self._cache.arguments_for(jobs.targets, jobs.columns) if self._cache else NO_CACHE
@@ -134,7 +139,7 @@ class ComputedValues:
             read = self._stored(cache).read(values, jobs)
             return [*([] if claimed else [claim]), cache.store_rows, read]
         if self.weights_per_job:
-            values = {**values, "bias": 0.0, "adds": True}
+            values = {**values, "bias": 0.0, "adds": True, "exactly": self.real is np.float64}
             grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
             project = device.bind("project", grid, THREADS, values, points.variant)
             return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
