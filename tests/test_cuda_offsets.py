@@ -99,7 +99,8 @@ def test_in_the_row_cache(device):
     found = product(
         device, ComputedValues(device, kernel, points, cache), rows, columns, WEIGHTS[:3]
     )
-    assert device.launches()["update_stored"] == 1
+    lines = cache.table.memory._bytes.view(np.float32).reshape(-1, cache.pitch)
+    assert lines[65_990:65_993, : len(many)].all()  # not where a wrapped offset would put them
     assert_allclose(
         found, reference.gram(kernel, many[rows], many[columns]) @ WEIGHTS[:3], atol=1e-5
     )
@@ -114,3 +115,4 @@ def test_in_the_blocks_of_a_wave(device):
     for step in (space.gram, space.solve, space.update, space.finish):
         step()
     assert exact_state(state.batch, state.beta, X, kernel).gaps()[-1] <= 1e-3
+    assert space.values["blocks"].memory._bytes.view(np.float32)[PAST] == pytest.approx(1)
