@@ -60,8 +60,8 @@ def traffic() -> Counts:
     random, launches, syncs = np.random.default_rng(0), [], []
     for name, n_rows, n_features, n_classes in [
         ("1 pair", 1100, 4, 2),
-        ("15 pairs", 720, 4, 6),
-        ("1 pair on the row cache", 600, 400, 2),
+        ("15 pairs", 960, 4, 6),
+        ("1 pair on the row cache", 720, 400, 2),
         ("3 pairs on one table", 600, 100, 3),
     ]:
         y = np.arange(n_rows) % n_classes
