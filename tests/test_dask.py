@@ -145,17 +145,40 @@ def test_sparse_chunks_stay_sparse(client, kernel):
 
 def test_a_data_frame_keeps_its_names_and_its_rows_line_up_after_a_shuffle(client):
     X, y = blobs(800, n_features=3)
-    table = pd.DataFrame(X, columns=list("abc")).assign(label=np.where(y, "yes", "no"), key=y)
+    table = pd.DataFrame(X, columns=list("abc")).assign(
+        label=np.where(y, "yes", "no"), weight=X[:, 0] ** 2
+    )
     lazy = dd.from_pandas(table, npartitions=3).shuffle("a")
     model = SVC().fit(lazy[list("abc")], lazy["label"])
     twin = gpusvm.SVC().fit(table[list("abc")], table["label"])
     assert model.dual_objective_ == pytest.approx(twin.dual_objective_, rel=1e-5)
     assert list(model.feature_names_in_) == list("abc")
-    assert model.score(lazy[list("abc")], lazy["label"]) == pytest.approx(
-        twin.score(table[list("abc")], table["label"]), abs=0.003
-    )
+    scores = [
+        model.score(each[list("abc")], each["label"], each["weight"]) for each in (lazy, table)
+    ]
+    assert scores[0] == pytest.approx(scores[1])
     with pytest.raises(ValueError, match="feature names"):
         model.predict(lazy[list("bac")])
+
+
+def test_x_and_y_come_from_one_run_of_their_graph(client):
+    X, y = blobs(400)
+    table = da.from_array(np.column_stack([X, y]), chunks=(100, -1))
+    table = table.map_blocks(lambda rows: np.random.default_rng().permutation(rows))
+    expected = gpusvm.SVC().fit(X, y).dual_objective_
+    frame = dd.from_dask_array(table, columns=list("abcdey"))
+    for pair in [(table[:, :-1], table[:, -1]), (frame.drop(columns="y"), frame["y"])]:
+        assert SVC().fit(*pair).dual_objective_ == pytest.approx(expected, rel=1e-5)
+
+
+def test_some_columns_of_a_parquet_file(client, tmp_path):
+    X, y = blobs(300)
+    table = pd.DataFrame(X, columns=list("abcde")).assign(y=y).convert_dtypes()
+    table.to_parquet(tmp_path / "rows.parquet", row_group_size=100)
+    lazy = dd.read_parquet(tmp_path / "rows.parquet", split_row_groups=True)
+    model = SVC().fit(lazy[["a", "b"]], lazy["y"])
+    assert_exact(model, X[:, :2], y)
+    assert model.score(lazy[["a", "b"]], lazy["y"]) == model.score(table[["a", "b"]], y)
 
 
 @pytest.mark.parametrize("n_rows", [0, 700, 1500])
@@ -175,6 +198,19 @@ def test_products_match_the_reference_whichever_side_travels(client, n_rows):
 def test_rows_in_memory_are_spread_over_the_workers(client):
     X, y = blobs(600)
     assert_exact(SVC().fit(X.tolist(), y), X, y)
+
+
+def test_the_same_chunks_give_the_same_bits_and_outlive_the_fit(client):
+    X, y = blobs(1000)
+    lazy = client.persist([da.from_array(X, chunks=(125, -1)) + 0, da.from_array(y) + 0])
+    assert len({SVC().fit(*lazy).dual_coef_.tobytes() for _ in range(3)}) == 1
+    assert_array_equal(lazy[1], y)
+
+
+def test_a_worker_with_two_threads():
+    X, y = blobs(1500)
+    with local_cluster(1, processes=False, threads_per_worker=2):
+        assert_exact(SVC().fit(chunked(X), y), X, y)
 
 
 def test_several_targets_and_a_warm_start(client):

@@ -42,12 +42,26 @@ def computed(*values: Any) -> tuple[Any, ...]:
         return values
     import dask
 
-    # Dask would compute a data frame apart from an array, but not its partitions.
-    parts = [
-        dask.delayed(np.concatenate)(each.to_delayed()) if is_table(each) else each
-        for each in values
-    ]
-    return dask.compute(*parts, traverse=False)
+    return dask.compute(*(in_one_piece(each) for each in values), traverse=False)
+
+
+def in_one_piece(value: Any) -> Any:
+    """A lazy value as one new task, which gives a NumPy array.
+
+    Dask computes collections of different kinds apart, and may return them out of order.
+    """
+    if not is_lazy(value):
+        return value
+    import dask
+
+    return dask.delayed(np.concatenate if is_table(value) else np.block)(blocks_of(value))
+
+
+def blocks_of(value: Any) -> Any:
+    """As nested lists of delayed values. Optimising would give X and y each its own copy of the
+    steps that they share, and after a random one their rows would not line up."""
+    blocks = value.to_delayed(optimize_graph=False)
+    return blocks if is_table(value) else blocks.tolist()
 
 
 def lazily(method: Callable[..., Array]) -> Callable[..., Any]:

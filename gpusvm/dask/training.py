@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+from dask.core import flatten
 from distributed import Client, Future, get_client
 from scipy.sparse import issparse
 from sklearn.base import OutlierMixin, RegressorMixin, clone
@@ -19,7 +20,7 @@ from gpusvm.backends.cluster.matrix import ClusterMatrix
 from gpusvm.backends.cluster.rows import Chunk, ShardedMeasures, ShardedRows
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
-from gpusvm.dask.lazy import as_scipy, in_row_chunks, is_lazy, is_table
+from gpusvm.dask.lazy import as_scipy, blocks_of, in_one_piece, in_row_chunks, is_lazy, is_table
 from gpusvm.estimators.inputs import check_size, on_host, read_rows, read_targets
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.kernel_setup import KernelParameters, kernel_for
@@ -76,17 +77,18 @@ def _load(
     if is_lazy(X):
         X = in_row_chunks(X)
         check_size((0, 0) if is_table(X) else X.shape)
-        X, y, sample_weight = _persisted(client, [X, y, sample_weight])
-        blocks = X.to_delayed() if is_table(X) else X.to_delayed().ravel().tolist()
-        futures = client.compute(list(map(dask.delayed(read), blocks)))
+        parts = list(map(dask.delayed(read), flatten(blocks_of(X))))
     else:
         whole, ends = read(X), np.cumsum([0, *crew.threads.values()])
         edges = (ends * whole.shape[0] // ends[-1]).tolist()
-        futures = crew.watch(client.scatter, [whole[a:b] for a, b in pairwise(edges)], hash=False)
-    chunks, shape = _chunks_of(crew, futures)
+        parts = crew.watch(client.scatter, [whole[a:b] for a, b in pairwise(edges)], hash=False)
+    # In one graph, so that what they share is computed once. Other values pass through.
+    beside = [y, sample_weight]
+    futures = client.compute([*parts, *map(in_one_piece, beside)], traverse=False)
+    chunks, shape = _chunks_of(crew, futures[: len(parts)])
     y, sample_weight = (
-        crew.gather([client.compute(each)])[0] if is_lazy(each) else each
-        for each in (y, sample_weight)
+        crew.gather([future])[0] if is_lazy(given) else given
+        for given, future in zip(beside, futures[len(parts) :], strict=True)
     )
     rows = ShardedRows(crew, chunks, shape[1], estimator.device)
     if not isinstance(estimator, OutlierMixin):
@@ -94,19 +96,6 @@ def _load(
     named = X._meta if is_table(X) else X if hasattr(X, "columns") else rows
     validate_data(estimator, named, skip_check_array=True, y=y)
     return rows, y, sample_weight
-
-
-def _persisted(client: Client, values: list[Any]) -> list[Any]:
-    """Computed once and together, so that X and y line up even after a shuffle.
-
-    Dask keeps the graphs of arrays apart from those of data frames.
-    """
-    for tables in (False, True):
-        some = [k for k, each in enumerate(values) if is_lazy(each) and is_table(each) == tables]
-        if some:
-            for k, each in zip(some, client.persist([values[k] for k in some]), strict=True):
-                values[k] = each
-    return values
 
 
 def _read_chunk(estimator: Any, chunk: Any) -> Matrix:

@@ -36,6 +36,7 @@ class Crew:
         if not self.threads:
             raise RuntimeError("The Dask cluster has no workers. See Client.wait_for_workers.")
         self._futures: list[Future] = []
+        self._shards: list[Future] = []
         self._actors: list[Any] = []
         self._posted: list[Call] = []
 
@@ -46,11 +47,11 @@ class Crew:
         """Start a shard on each of these workers. The others are no longer watched."""
         self.threads = {address: self.threads[address] for address in chunks}
         submit = partial(self.client.submit, make_shard, actor=True, pure=False)
-        shards = [
+        self._shards = [
             submit(chunks[address], threads, workers=[address])
             for address, threads in self.threads.items()
         ]
-        self._actors = self.gather(shards)
+        self._actors = self.gather(self._shards)
 
     def dismiss(self) -> None:
         self._actors, self._posted = [], []
@@ -58,7 +59,7 @@ class Crew:
             self.client.cancel(self._futures)
 
     def gather(self, futures: list[Future]) -> list[Any]:
-        """The futures' results. They are cancelled when the crew is dismissed."""
+        """The futures' results. They are cancelled in the end, so nobody else may need them."""
         self._futures += futures
         return self.watch(self.client.gather, futures)
 
@@ -119,6 +120,8 @@ class Crew:
             present = self.client.nthreads(callback_timeout=_SCHEDULER_PATIENCE)
             if lost := sorted(self.threads.keys() - present.keys()):
                 raise _lost(f"the Dask worker {', '.join(lost)}") from None
+        if self._actors and any(shard.status != "finished" for shard in self._shards):
+            raise _lost("a Dask worker's rows") from None  # it is back, at the same address
 
 
 def _lost(whom: str) -> WorkerLostError:

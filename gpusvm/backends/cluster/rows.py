@@ -30,7 +30,7 @@ class ShardedRows:
         sizes = [chunk.n_rows for chunk in chunks]
         self.crew, self.shape = crew, (sum(sizes), n_features)
         self.size = sum(chunk.n_entries for chunk in chunks)
-        addresses, homes = np.unique(_placement(crew, chunks), return_inverse=True)
+        addresses, homes = np.unique(_placement(crew.threads, sizes), return_inverse=True)
         crew.hire(
             partial(Shard, device=device, n_rows=self.shape[0]),
             {
@@ -98,18 +98,16 @@ def _moments(X: Matrix) -> tuple[int, float, float]:
     return X.shape[0], total / (X.shape[0] * X.shape[1]), data.variance(X)
 
 
-def _placement(crew: Crew, chunks: list[Chunk]) -> list[str]:
-    """A worker for each chunk: one that has it already, unless that would overload it.
+def _placement(threads: dict[str, int], sizes: list[int]) -> list[str]:
+    """A worker for each chunk: the largest first, each to the one with the most room.
 
-    A round waits for the slowest worker, and Dask does not place chunks evenly.
+    A round waits for the slowest worker, and Dask's own placement is neither even nor repeatable.
+    Moving a chunk once costs little beside a fit. Equal chunks are dealt out in turn, which mixes
+    sorted rows.
     """
-    holders = crew.client.who_has([chunk.future for chunk in chunks])
-    rows_per_thread = sum(chunk.n_rows for chunk in chunks) / sum(crew.threads.values())
-    room = {address: rows_per_thread * threads for address, threads in crew.threads.items()}
-    homes = [""] * len(chunks)
-    for k in sorted(range(len(chunks)), key=lambda k: -chunks[k].n_rows):
-        future, n_rows, _ = chunks[k]
-        near = [each for each in holders[future.key] if room.get(each, 0) >= n_rows]
-        homes[k] = max(near or room, key=room.__getitem__)
-        room[homes[k]] -= n_rows
+    room = {address: sum(sizes) * own / sum(threads.values()) for address, own in threads.items()}
+    homes = [""] * len(sizes)
+    for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
+        homes[k] = max(room, key=room.__getitem__)
+        room[homes[k]] -= sizes[k]
     return homes
