@@ -14,7 +14,7 @@ from gpusvm.backends.cluster.terms import Courier, Terms, loads
 from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.arrays import Array, Precision, pieces, spread
 from gpusvm.core.data import Matrix, squared_norms
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.kernel import LINEAR, Kernel
 from gpusvm.core.problem import State
 
 _PROBLEMS_PER_WAVE = 8
@@ -45,7 +45,7 @@ class ClusterMatrix:
         """Whichever side is shorter travels. A check of f has few rows and many columns."""
         courier = Courier(self._X, self._kernel, precision)
         n_rows, n_columns = (sum(len(each[side]) for each in products) for side in (0, 1))
-        if n_rows < n_columns:
+        if n_rows < n_columns and self._kernel.kind != LINEAR:  # which sums its columns first
             return self._by_sending_rows(courier, products)
         return self._by_sending_columns(courier, products)
 

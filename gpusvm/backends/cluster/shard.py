@@ -13,21 +13,10 @@ from gpusvm.backends.protocol import BANDS
 from gpusvm.core.arrays import Array, Precision, distinct
 from gpusvm.core.data import Matrix, stacked
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import Kernel
 
 _ROWS_PER_THREAD = 256
 _VECTORS_PER_PASS = 1 << 14
-
-
-def expansion_of(
-    kernel: Kernel, vectors: Matrix, weights: Array, outputs: Array, n_outputs: int = 1
-) -> Expansion:
-    """With a term for each vector. Under the linear kernel, each output's terms become one."""
-    expansion = Expansion(kernel, vectors, n_outputs, np.arange(len(weights)), outputs, weights)
-    if kernel.kind != LINEAR or len(weights) <= n_outputs:
-        return expansion
-    each = np.arange(n_outputs)
-    return Expansion(kernel, expansion.summed_vectors(), n_outputs, each, each, np.ones(n_outputs))
 
 
 class Shard:
@@ -61,8 +50,8 @@ class Shard:
         sums = np.zeros(visitors.shape[0])
         for start in range(0, len(rows), _VECTORS_PER_PASS):
             some = slice(start, start + _VECTORS_PER_PASS)
-            outputs = np.zeros(len(rows[some]), np.int8)
-            expansion = expansion_of(kernel, self.X[rows[some]], weights[some], outputs)
+            each = np.arange(len(rows[some]))
+            expansion = Expansion(kernel, self.X[rows[some]], 1, each, 0 * each, weights[some])
             sums += self.evaluate(visitors, expansion, np.float64)[:, 0]
         return sums
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpusvm.backends.cluster.crew import Call
 from gpusvm.backends.cluster.rows import ShardedRows
-from gpusvm.backends.cluster.shard import expansion_of
 from gpusvm.core.arrays import Array, Precision, offsets_of, pieces
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import LINEAR, Kernel
 
 ROWS_PER_TRIP = 4096
 
@@ -44,20 +44,22 @@ class Courier(NamedTuple):
 
     def post(self, terms: Terms, vectors: Matrix) -> None:
         """``vectors`` are the terms' rows."""
-        expansion = expansion_of(
-            self.kernel, vectors, terms.weights, terms.outputs, terms.n_outputs
-        )
+        kernel, n_outputs, each = self.kernel, terms.n_outputs, np.arange(len(terms.rows))
+        expansion = Expansion(kernel, vectors, n_outputs, each, terms.outputs, terms.weights)
+        if kernel.kind == LINEAR and n_outputs < len(each):
+            summed, each = expansion.summed_vectors(), each[:n_outputs]
+            expansion = Expansion(kernel, summed, n_outputs, each, each, np.ones(n_outputs))
         for worker in terms.workers.tolist():
             self.X.crew.post(Call(worker, terms.slot, "add", (expansion, self.precision)))
 
     def fetch_and_post(self, all_terms: Sequence[Terms]) -> None:
-        """A trip fetches a bounded number of rows, and delivers those of the trip before."""
-        parts = [
-            terms.part(some)
-            for terms in all_terms
-            if len(terms.workers)
-            for some in loads(len(terms.rows))
-        ]
+        """A trip fetches a bounded number of rows, and delivers those of the trip before.
+
+        The linear kernel's terms can nearly cancel, so they are summed all at once.
+        """
+        parts = [each for each in all_terms if len(each.workers) and len(each.rows)]
+        if self.kernel.kind != LINEAR:
+            parts = [each.part(some) for each in parts for some in loads(len(each.rows))]
         for trip in self.trips([each.rows for each in parts]):
             for index, vectors in trip:
                 self.post(parts[index], vectors)
