@@ -1,7 +1,9 @@
 """The three forms that a data matrix takes: dense, CSR, and dense on a GPU."""
 
+import zlib
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -115,6 +117,15 @@ def squared_norms(X: Matrix) -> Array:
     norms, filled = np.zeros(X.shape[0]), np.flatnonzero(np.diff(X.indptr))
     norms[filled] = np.add.reduceat(np.square(X.data[: X.nnz], dtype=np.float64), X.indptr[filled])
     return norms
+
+
+def row_checksums(X: Matrix) -> Array:
+    """One for each row, so that they do not depend on how the rows are chunked or placed."""
+    if not sparse.issparse(X):
+        return np.array([zlib.crc32(row) for row in X], np.uint32)
+    values, columns = X.data, X.indices.astype(np.int64)
+    spans = (slice(*each) for each in pairwise(X.indptr.tolist()))
+    return np.array([zlib.crc32(values[s], zlib.crc32(columns[s])) for s in spans], np.uint32)
 
 
 def canonical(X: Matrix) -> Matrix:

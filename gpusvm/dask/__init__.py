@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
+from gpusvm.core.data import row_checksums
 from gpusvm.core.errors import WorkerLostError
 from gpusvm.dask.lazy import computed, lazily
 from gpusvm.estimators import classifiers, one_class, regressors
@@ -43,9 +44,7 @@ class _OnCluster(KernelMachine):
         return solver_for(rows, self._kernel_parameters(), settings), rows.device_name
 
     def _contents(self, rows: Any) -> Any:
-        from gpusvm.dask.training import row_checksums
-
-        return rows.shape, rows.by_row(row_checksums)
+        return rows.by_row(row_checksums)
 
 
 class _Classifier(_OnCluster, classifiers.KernelClassifier):

@@ -1,6 +1,5 @@
 """From what ``fit`` was given to rows on the workers, and a solver for them."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,7 +17,6 @@ from sklearn.utils.validation import validate_data
 from gpusvm.backends.cluster.crew import Crew
 from gpusvm.backends.cluster.matrix import ClusterMatrix
 from gpusvm.backends.cluster.rows import Chunk, ShardedMeasures, ShardedRows
-from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.dask.lazy import as_scipy, blocks_of, in_one_piece, in_row_chunks, is_lazy, is_table
 from gpusvm.estimators.inputs import check_size, on_host, read_rows, read_targets
@@ -49,15 +47,6 @@ def solver_for(rows: ShardedRows, parameters: KernelParameters, settings: Settin
     kernel, value_bound = kernel_for(ShardedMeasures(rows), parameters)
     entries_per_row = rows.size // rows.shape[0]
     return Solver(ClusterMatrix(rows, kernel), kernel, entries_per_row, settings, value_bound)
-
-
-def row_checksums(X: Matrix) -> Array:
-    """One for each row, so that they do not depend on how the rows are chunked or placed."""
-    if not issparse(X):
-        return np.array([zlib.crc32(row) for row in X], np.uint32)
-    values, columns = X.data, X.indices.astype(np.int64)
-    spans = (slice(*each) for each in pairwise(X.indptr.tolist()))
-    return np.array([zlib.crc32(values[s], zlib.crc32(columns[s])) for s in spans], np.uint32)
 
 
 def _current_client() -> Client:

@@ -180,7 +180,7 @@ class KernelMachine(Versioned):
         }
         things = {
             "kind of model": sorted(defining),
-            "X": self._contents(rows),
+            "X": (tuple(map(int, rows.shape)), self._contents(rows)),
             "y": repr(np.asarray(targets).tolist()),
             "sample_weight": read_weights(sample_weight, rows.shape),
             **defining,
@@ -189,14 +189,7 @@ class KernelMachine(Versioned):
 
     def _contents(self, rows: Matrix) -> Any:
         """What stands for the rows in a checkpoint's digest."""
-        if sparse.issparse(rows):
-            return (
-                rows.shape,
-                rows.data,
-                rows.indices.astype(np.int64),
-                rows.indptr.astype(np.int64),
-            )
-        return rows.to_host() if isinstance(rows, data.DeviceArray) else np.asarray(rows)
+        return data.row_checksums(rows.to_host() if isinstance(rows, data.DeviceArray) else rows)
 
     def _last_fit(self) -> Fit:
         dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
