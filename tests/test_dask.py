@@ -236,6 +236,14 @@ def test_the_second_order_finish(client, monkeypatch):
     assert model.n_iter_[0] < 200_000  # SMO alone takes a hundred million
 
 
+@pytest.mark.filterwarnings("ignore:Solver stopped at a KKT gap")
+def test_the_linear_kernel_s_sums_do_not_cancel_across_shards(client):
+    X, y = blobs(1500, 4)
+    y, far = X @ np.arange(4.0) + y, (X + 3) * [1, 1e3, 1e6, 1e6]
+    raw = SVR(kernel="linear", C=100).fit(chunked(far), y)
+    assert raw.score(far, y) > gpusvm.SVR(kernel="linear").fit(X, y).score(X, y) - 0.01
+
+
 def test_float64_takes_over_where_float32_cancels(client):
     X, y = blobs(1500, n_features=3)
     X[::2, 0] += 1e4
@@ -281,6 +289,9 @@ def test_the_model_needs_no_dask(client, tmp_path):
     model = SVC().fit(chunked(X), y)
     (tmp_path / "pickle").write_bytes(pickle.dumps((model, X)))
     gpusvm.save(model, tmp_path / "saved")
+    saved = gpusvm.load(tmp_path / "saved")
+    lazy = chunked(X, (0.5, 0.5)).map_blocks(saved.predict, drop_axis=1, dtype=y.dtype)
+    assert_array_equal(lazy, model.predict(X))
     assert_array_equal(model.to_sklearn().predict(X), model.predict(X))
     script = """
 import pickle, sys
@@ -327,6 +338,7 @@ def test_a_checkpoint_knows_its_rows_however_they_are_chunked(client, tmp_path, 
     X, y = blobs(400)
     model = SVC(checkpoint=tmp_path / "fit").fit(chunked(form(X)), y)
     assert clone(model).fit(chunked(form(X), (0.1, 0.9)), y).n_iter_ < model.n_iter_ / 10
+    assert local_twin(model).fit(form(X), y).n_iter_ < model.n_iter_ / 10
     X[[0, -1]] = X[[-1, 0]]
     with pytest.raises(ValueError, match="different X"):
         clone(model).fit(chunked(form(X)), y)
