@@ -1,0 +1,132 @@
+"""The whole surface beside the faster peer: ``python -m bench.surface FIRST LAST [--one-core]``.
+
+Each seed from FIRST up to LAST is a case of surface_cases.py. The worst ratios come last.
+"""
+
+import argparse
+import multiprocessing
+import signal
+import statistics
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from bench.measure import LIBRARIES
+from bench.surface_cases import Draw, draw
+
+_PEERS = ("intelex", "scikit-learn")
+_METHODS = ("predict", "decision_function", "predict_proba")
+_PREDICTED_ROWS = 2000
+_PATIENCE = 12  # a peer's fit is stopped at this many times ours, and counts as that
+_SHORT = 0.1  # seconds; a peer's fit under this is a small input
+
+Times = dict[str, float]
+
+
+def _best(action: Callable[[], object], clock: Callable[[], float]) -> float:
+    """The least of up to five runs, and at least two unless the first takes two seconds."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < (2 if len(times) < 2 else 0.1):
+        start = clock()
+        action()
+        times.append(clock() - start)
+    return min(times)
+
+
+def _work(
+    library: str, case: Draw, data: Any, limit: float, one_core: bool, out: Connection
+) -> None:
+    (module, extra), (X, y) = LIBRARIES[library], data
+    extra = {k: v for k, v in extra.items() if k != "cache_size" or "Linear" not in case.model}
+    extra |= {"n_jobs": 1} if one_core and library == "intelex" else {}
+    model = getattr(import_module(module), case.model)(**case.params, **extra)
+    clock = time.process_time if one_core else time.perf_counter
+
+    def fit() -> None:
+        signal.setitimer(signal.ITIMER_PROF if one_core else signal.ITIMER_REAL, limit)
+        model.fit(X, y)  # the timer ends this process
+        signal.setitimer(signal.ITIMER_PROF if one_core else signal.ITIMER_REAL, 0)
+
+    with threadpool_limits(1) if one_core else nullcontext(), suppress(ValueError):
+        times, rows = {"fit": _best(fit, clock)}, X[:_PREDICTED_ROWS]
+        for method in _METHODS:
+            if hasattr(model, method):
+                times[method] = _best(partial(getattr(model, method), rows), clock)
+        times["one row"] = _best(partial(model.predict, X[:1]), clock)
+        out.send(times)
+        return
+    out.send({})  # it refuses the case
+
+
+def _measure(library: str, case: Draw, data: Any, limit: float, one_core: bool) -> Times:
+    """In a forked process, which can be ended; only the fit's time is known if it was."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    arguments = library, case, data, limit, one_core, sender
+    process = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
+    process.start()
+    process.join()
+    if receiver.poll():
+        return receiver.recv()
+    return {"fit": limit} if process.exitcode in (-signal.SIGPROF, -signal.SIGALRM) else {}
+
+
+def _compare(case: Draw, one_core: bool) -> dict[str, tuple[float, float]]:
+    """Our time and the faster peer's, for each operation."""
+    data, theirs = case.data(), defaultdict(list)
+    ours = _measure("gpusvm-cpu", case, data, 120, one_core)
+    limit = max(_PATIENCE * ours.get("fit", 0), 0.5)
+    for peer in _PEERS if ours else ():
+        if hasattr(import_module(LIBRARIES[peer][0]), case.model):
+            for operation, seconds in _measure(peer, case, data, limit, one_core).items():
+                theirs[operation].append(seconds)
+            limit = min([limit, *(max(1.5 * each, 0.5) for each in theirs["fit"])])
+    return {name: (ours[name], min(theirs[name])) for name in ours if theirs[name]}
+
+
+def _warm_up() -> None:
+    """Load the compiled loops, so that the forked processes inherit them."""
+    import gpusvm
+
+    for peer in _PEERS:
+        import_module(LIBRARIES[peer][0])
+    for is_sparse, dtype in [(False, "float32"), (False, "float64"), (True, "float64")]:
+        X, y = Draw(0, "SVC", {}, 4000, 500, is_sparse, 2, False, False, dtype, 1).data()
+        for model in (gpusvm.SVC(), gpusvm.SVC(kernel="linear"), gpusvm.LinearSVC(loss="hinge")):
+            for rows in (100, 4000):
+                model.fit(X[:rows], y[:rows]).predict(X[:9])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=int, nargs=2)
+    parser.add_argument("--one-core", action="store_true", help="one thread, and processor time")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    _warm_up()
+    results = defaultdict(list)
+    for case in map(draw, range(*options.seeds)):
+        found = _compare(case, options.one_core)
+        cells = [f"{name} {a:.2g} s {b / a:.1f}x" for name, (a, b) in found.items()]
+        print(f"{case}: {'; '.join(cells) or 'refused'}", flush=True)
+        for name, (ours, theirs) in found.items():
+            family = "linear" if "Linear" in case.model else "kernel"
+            size = "small " if name == "fit" and theirs < _SHORT else ""
+            results[f"{family} models, {size}{name}"].append((theirs / ours, str(case)))
+    for title, ratios in sorted(results.items()):
+        mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+        under = sum(ratio < 2 for ratio, _ in ratios)
+        print(f"\n{title}: {len(ratios)} cases, geometric mean {mean:.1f}x, {under} under 2x")
+        for ratio, name in sorted(ratios)[:4]:
+            print(f"  {ratio:.2f}x {name}")
+
+
+if __name__ == "__main__":
+    main()
