@@ -48,7 +48,7 @@ def _work(
     extra = {k: v for k, v in extra.items() if k != "cache_size" or "Linear" not in case.model}
     extra |= {"n_jobs": 1} if one_core and library == "intelex" else {}
     model = getattr(import_module(module), case.model)(**case.params, **extra)
-    clock = time.process_time if one_core else time.perf_counter
+    clock = time.thread_time if one_core else time.perf_counter
 
     def fit() -> None:
         signal.setitimer(signal.ITIMER_PROF if one_core else signal.ITIMER_REAL, limit)
