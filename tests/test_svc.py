@@ -94,6 +94,16 @@ def test_large_models_predict_within_tol_whatever_the_batch(device, scale):
     assert model.decision_function(rows[7:8]) == values[7]
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+def test_a_row_has_one_value_alone_and_among_short_and_long_rows(device, kernel):
+    X, y = blobs(1500, 40, n_classes=3, separation=0.1)
+    model = SVC(kernel=kernel, decision_function_shape="ovo", device="cpu").fit(X, y)
+    rows = X[:70] * np.where(np.arange(70) % 7, 1, 300)[:, None]
+    values = model.set_params(device=device).decision_function(rows)
+    assert_allclose(values, model.to_sklearn().decision_function(rows), rtol=0, atol=model.tol)
+    assert_allclose(model.decision_function(rows[6:9]), values[6:9], rtol=1e-12)
+
+
 def test_weights_match_scikit_learn(device):
     X, y = blobs(120, n_classes=3)
     weights = np.random.default_rng(0).uniform(0.1, 3, 120)

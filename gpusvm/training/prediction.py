@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -106,13 +106,14 @@ class Predictor:
     def _accurate_evaluator(self, backend: Backend, model: Expansion) -> Evaluator:
         """In float32 if that is well within ``tol`` on the model's own vectors.
 
-        Only kernels that fade with distance qualify, since no input can make their error large.
+        No input can make the error large for a kernel that fades with distance. For the others,
+        rows longer than any vector stay in float64.
         """
         if self._is_linear:
             model = linear_expansion(as_dense(self._weights_by_feature).T)
         exact, vectors = backend.evaluator(model, np.float64), model.vectors
         small = vectors.shape[0] <= _SMALL_VECTORS and vectors.size <= _SMALL_ENTRIES
-        if small or not self._tol or model.kernel.kind not in (RBF, TANIMOTO):
+        if small or not self._tol or self._is_linear:
             return exact
         if sparse.issparse(vectors):
             norms = squared_norms(vectors)
@@ -126,4 +127,17 @@ class Predictor:
         fast = backend.evaluator(model, np.float32)
         probes = vectors[np.append(spread(len(norms), _PROBES - 8), np.argsort(norms)[-8:])]
         error = np.abs(fast(probes) - exact(probes)).max()
-        return fast if ERROR_SAFETY * error <= self._tol else exact
+        if not ERROR_SAFETY * error <= self._tol:
+            return exact
+        fades = model.kernel.kind in (RBF, TANIMOTO)
+        return fast if fades else partial(_by_length, fast, exact, float(norms.max()))
+
+
+def _by_length(fast: Evaluator, exact: Evaluator, longest: float, X: Matrix) -> Array:
+    if isinstance(X, DeviceArray):
+        return exact(X)
+    long_rows = np.flatnonzero(squared_norms(X) > longest)
+    values = fast(X)
+    if len(long_rows):
+        values[long_rows] = exact(X[long_rows])
+    return values

@@ -3,16 +3,18 @@
 import numpy as np
 from scipy.sparse import issparse
 
-from gpusvm.backends.cpu.points import mostly_zero, prepare, value_cost
-from gpusvm.backends.cpu.products import add_expansion
+from gpusvm.backends.cpu.points import Points, mostly_zero, prepare, value_cost
+from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_few
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 
 _CHUNK_ELEMENTS = 1 << 17  # prepared rows and their outputs stay in the second-level cache
+_FEW_ROWS = 6
+_WORTH_SWAPPING = 2e4  # multiply-adds a row; below it, one more loop is not worth its loading
 
 
 class CpuEvaluator:
@@ -43,7 +45,22 @@ class CpuEvaluator:
     def _evaluate(self, X: Matrix) -> Array:
         rows = np.arange(X.shape[0], dtype=np.int32)
         row_points = prepare(X, rows, self._origin, self._precision, self._points.listed)
+        if len(rows) <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not self._points.listed:
+            return self._evaluate_few(row_points, rows)
         sums = np.zeros((-(-X.shape[0] // self._lanes), self._n_outputs, self._lanes))
         tile, points = new_tile(row_points), self._points
         add_expansion(tile, self._kernel, row_points, rows, points, self._columns, self._runs, sums)
         return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: X.shape[0]]
+
+    def _evaluate_few(self, row_points: Points, rows: Array) -> Array:
+        values: Array = np.empty(
+            (len(rows), round_up(len(self._columns), self._lanes)), self._precision
+        )
+        model, out = (
+            (self._points, self._columns, self._runs),
+            np.zeros((len(rows), self._n_outputs)),
+        )
+        add_expansion_of_few(
+            new_tile(row_points), self._kernel, row_points, rows, *model, values, out
+        )
+        return out

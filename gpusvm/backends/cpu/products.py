@@ -1,5 +1,7 @@
 """What is done with kernel values: store them, or multiply them by weights at once."""
 
+import numpy as np
+
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.kernel_function import apply_kernel
 from gpusvm.backends.cpu.points import Points
@@ -174,3 +176,37 @@ def add_expansion(
                         value = load(tile.strip, runs.slots[term] * lanes)
                         sums = fma(value, runs.weights[term], sums)
                     add_to_float64(out[panel], runs.outputs[run] * lanes, sums)
+
+
+@compiled
+def add_expansion_of_few(
+    tile: Tile,
+    kernel: Kernel,
+    row_points: Points,
+    rows: Array,
+    points: Points,
+    columns: Array,
+    runs: Runs,
+    values: Array,
+    out: Array,
+) -> None:
+    """As add_expansion, with the vectors in the panels, for rows too few to fill one.
+
+    ``values`` is (rows, vectors padded to whole panels), and out is (rows, outputs).
+    """
+    lanes, partial = lane_count(tile.strip), tile.norms
+    for first in range(0, len(columns), lanes):
+        load_panel(tile, points, columns[first:])
+        fill_strip(tile, kernel, row_points, rows)
+        for r in range(len(rows)):
+            store(values[r], first, load(tile.strip, r * lanes))
+    for r in range(len(rows)):
+        for block in range(len(runs.block_starts) - 1):
+            own = values[r, block * STRIP :]
+            for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
+                stop = runs.term_starts[run + 1]
+                for part in range(runs.term_starts[run], stop, TERMS):
+                    partial[0] = 0.0  # rounds as a lane does, so a row's value is the same in bulk
+                    for term in range(part, min(part + TERMS, stop)):
+                        partial[0] += np.float64(own[runs.slots[term]]) * runs.weights[term]
+                    out[r, runs.outputs[run]] += partial[0]
