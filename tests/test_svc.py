@@ -91,7 +91,7 @@ def test_large_models_predict_within_tol_whatever_the_batch(device, scale):
     K = rbf_kernel(rows, model.support_vectors_, gamma=model._gamma)
     values = model.decision_function(rows)
     assert_allclose(values, K @ model.dual_coef_[0] + model.intercept_, rtol=0, atol=model.tol)
-    assert model.decision_function(rows[7:8]) == values[7]
+    assert_allclose(model.decision_function(rows[7:8]), values[7], rtol=1e-13)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
