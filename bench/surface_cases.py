@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize, scale
 MODELS = ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "SVC")
 _KERNELS = ("rbf", "linear", "poly", "sigmoid", "rbf")
 _MOST_ENTRIES = 2e7
-_MOST_WORK = 1e11  # rows² × (entries a row + 16); larger cases get classes that barely overlap
+_MOST_WORK = 3e10  # rows² × (entries a row + 16); larger cases get classes that barely overlap
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def draw(seed: int) -> Draw:
         rows = int(100 * 5000 ** rng.random())
         features = int(100 * 200 ** rng.random() if is_sparse else 2 * 10_000 ** rng.random())
         entries = _words_a_row(features) if is_sparse else features
-        is_huge = not is_linear and rows**2 * (entries + 16) > _MOST_WORK
+        is_huge = not is_linear and rows**2 * (entries * (4 if is_sparse else 1) + 16) > _MOST_WORK
         easy = model == "SVC" and classes <= 3 and 8 <= entries <= 40 and not is_sparse
         if rows >= 10 * classes and rows * entries <= _MOST_ENTRIES and (easy or not is_huge):
             break
