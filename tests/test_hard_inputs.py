@@ -81,9 +81,8 @@ def test_kernel_values_too_large_for_float64_give_a_usable_model(device, X, y, p
 
 @pytest.mark.usefixtures("stall_early")
 @pytest.mark.filterwarnings("ignore:Solver stopped at a KKT gap")
-@pytest.mark.parametrize("device", ["cpu"])
 def test_a_raw_table_at_the_floor_of_float64_still_gets_its_best_model(device):
-    X, y = blobs(3000, 4)
+    X, y = blobs(3000 if device == "cpu" else 300, 4)
     y = X @ np.arange(4.0) + y
     raw = SVR(kernel="linear", C=100, device=device).fit(far := (X + 3) * [1, 1e3, 1e6, 1e6], y)
     assert raw.score(far, y) > SVR(kernel="linear").fit(X, y).score(X, y) - 0.01
@@ -100,8 +99,6 @@ def test_an_indefinite_kernel_ends_at_a_kkt_point(device, kernel):
 @pytest.mark.parametrize("distance", [1e4, 1e9])
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_clusters_so_far_apart_that_distances_cancel(device, distance, is_sparse):
-    if is_sparse and device == "cuda":
-        return
     X, y = blobs(200, 3)
     X[::2] += distance
     X = np.hstack([X, documents(200, 90)[0].toarray()])
