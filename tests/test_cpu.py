@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 from gpusvm import SVC
 from gpusvm.backends import reference
-from gpusvm.backends.cpu.backend import CpuMatrix
 from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.jit import _NamedBySignature
+from gpusvm.backends.cpu.matrix import CpuMatrix
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.threads import share, thread_count
 from gpusvm.backends.memory import available_bytes

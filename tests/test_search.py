@@ -150,6 +150,7 @@ def test_a_scoring_function_gets_whole_models_and_the_callers_rows():
         ShuffleSplit(2, train_size=0.5, random_state=0),
         TimeSeriesSplit(2),
         [(np.r_[0:60, 0:20], np.arange(50, 90))],
+        [(np.arange(90) < 60, list(range(-30, 0)))],
     ],
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")

@@ -9,7 +9,6 @@ from itertools import chain
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
-import joblib
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
@@ -25,6 +24,7 @@ from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import KINDS, PRECOMPUTED, Kernel
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
+from gpusvm.estimators.identity import identity_of
 from gpusvm.estimators.inputs import (
     fitting,
     on_host,
@@ -46,8 +46,6 @@ Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
-# The parameters that change the solution, and not only the way to it.
-_DEFINING = ("kernel", "gamma", "coef0", "degree", "C", "nu", "epsilon", "class_weight")
 
 
 class Decisions(NamedTuple):
@@ -173,19 +171,9 @@ class KernelMachine(Versioned):
     ) -> Checkpoint | nullcontext[None]:
         if self.checkpoint is None:
             return nullcontext()
-        defining = {
-            name: float(value) if isinstance(value, Real) else value
-            for name, value in self.get_params(deep=False).items()
-            if name in _DEFINING and not callable(value)
-        }
-        things = {
-            "kind of model": sorted(defining),
-            "X": (tuple(map(int, rows.shape)), self._contents(rows)),
-            "y": repr(np.asarray(targets).tolist()),
-            "sample_weight": read_weights(sample_weight, rows.shape),
-            **defining,
-        }
-        return Checkpoint(self.checkpoint, {k: str(joblib.hash(v)) for k, v in things.items()})
+        X = tuple(map(int, rows.shape)), self._contents(rows)
+        weights = read_weights(sample_weight, rows.shape)
+        return Checkpoint(self.checkpoint, identity_of(self.get_params(False), X, targets, weights))
 
     def _contents(self, rows: Matrix) -> Any:
         """What stands for the rows in a checkpoint's digest."""

@@ -9,7 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    column_or_1d,
+    validate_data,
+)
 
 from gpusvm.backends.choice import from_gpu, is_device_name
 from gpusvm.core.arrays import Array
@@ -72,16 +77,20 @@ def _in_place(estimator: Any, X: Any) -> Any:
     )
 
 
-def _is_plain(estimator: Any, X: Any) -> bool:
-    """Whether X needs no conversion. scikit-learn's check takes longer than a prediction."""
+def _is_plain(X: Any) -> bool:
+    """Whether X needs no conversion. scikit-learn's check takes as long as a small job."""
     return (
         type(X) is np.ndarray
         and X.dtype in _FORM["dtype"]
         and X.flags.c_contiguous
+        and X.ndim == 2
         and X.size > 0
-        and X.shape[1:] == (estimator.n_features_in_,)
-        and not hasattr(estimator, "feature_names_in_")
     )
+
+
+def _are_plain_targets(y: Any, n_rows: int) -> bool:
+    is_vector = type(y) is np.ndarray and y.shape == (n_rows,) and y.flags.c_contiguous
+    return is_vector and y.dtype.kind in "biuf" and _is_finite(y)
 
 
 def _is_finite(X: Array, ensure_all_finite: bool = True) -> bool:
@@ -106,7 +115,13 @@ def read_classes(y: Array, most: int) -> tuple[Array, Array]:
 
 
 def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:
-    if not reset and _is_plain(estimator, X) and _is_finite(X, **options):
+    unnamed = not reset and not hasattr(estimator, "feature_names_in_")
+    if (
+        unnamed
+        and _is_plain(X)
+        and X.shape[1] == estimator.n_features_in_
+        and _is_finite(X, **options)
+    ):
         return X
     X = _in_place(estimator, X)
     if isinstance(X, DeviceArray):
@@ -118,6 +133,10 @@ def read_rows_and_targets(
     estimator: Any, X: Any, y: Any, several: bool = False
 ) -> tuple[Matrix, Array]:
     """With ``several``, y may have a column for each of two or more targets."""
+    if _is_plain(X) and _is_finite(X) and _are_plain_targets(y, len(X)):
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+        return X, y
     X, y = _in_place(estimator, X), on_host(y)
     if isinstance(X, DeviceArray):
         y = read_targets(estimator, X, y, several)
@@ -134,6 +153,13 @@ def read_targets(estimator: Any, X: Any, y: Any, several: bool = False) -> Array
 
 def _flat_if_single(y: Array) -> Array:
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+
+def as_quantities(y: Array) -> Array:
+    """Targets that have been read, as float64. Text and objects have yet to be checked."""
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":
+        return y.astype(np.float64)
+    return check_array(y, dtype=np.float64, ensure_2d=False, copy=True, input_name="y")
 
 
 def read_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Array:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm._base import _get_liblinear_solver_type
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,6 +19,7 @@ from gpusvm.core.data import DeviceArray, Matrix, as_dense
 from gpusvm.core.expansion import linear_expansion
 from gpusvm.core.loss import Loss
 from gpusvm.estimators.inputs import (
+    as_quantities,
     fitting,
     on_host,
     read_classes,
@@ -174,9 +175,7 @@ class LinearSVR(LinearMachine, svm.LinearSVR):
             if not 0 <= self.epsilon < np.inf:
                 raise ValueError(f"epsilon must be finite and not negative. Got {self.epsilon!r}.")
             rows, targets = read_rows_and_targets(self, X, y)
-            targets = check_array(
-                targets, dtype=np.float64, ensure_2d=False, copy=True, input_name="y"
-            )
+            targets = as_quantities(targets)
             costs = self.C * read_weights(sample_weight, rows.shape)
             loss = Loss(self.loss == "epsilon_insensitive", False, float(self.epsilon))
             if loss.kinked:  # the first smoothing is on the scale of the targets

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 
 from gpusvm.core.arrays import Array
@@ -18,7 +18,7 @@ from gpusvm.estimators.base import (
     KernelMachine,
 )
 from gpusvm.estimators.history import EvalSet
-from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.estimators.inputs import as_quantities, read_weights, store_parameters
 from gpusvm.io.files import FileName
 from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import regression
@@ -41,7 +41,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         return self._fit(X, y, sample_weight, eval_set)
 
     def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
-        targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
+        targets = as_quantities(targets)
         return regression(
             targets, read_weights(sample_weight, shape), float(self.C), **self._tube()
         )

@@ -1,5 +1,6 @@
 """The version of pickled models. Their state holds only parameters, arrays and plain values."""
 
+from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -9,6 +10,11 @@ _ADDED_IN_2 = {"warm_start": False, "history": False, "checkpoint": None}
 
 
 class Versioned(BaseEstimator):
+    @classmethod
+    @cache  # reading the signature takes a tenth of a small fit
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
     def to_sklearn(self) -> Any:
         """The same fitted model as a plain scikit-learn estimator, which needs no gpusvm."""
         from gpusvm.estimators.conversion import to_sklearn  # it imports every estimator

@@ -46,6 +46,12 @@ def recompute(matrix: KernelMatrix, state: State, problems: Array, variables: li
     return changes
 
 
+def rounding_bounds(state: State, value_bound: float) -> Array:
+    """About the most that one float64 sum can put into each problem's f."""
+    totals = np.add.reduceat(np.abs(state.beta), state.batch.offsets[:-1])
+    return _FLOAT64_EPSILON * value_bound * totals
+
+
 def float64_noise(
     matrix: KernelMatrix, state: State, value_bound: float, tolerances: Array
 ) -> Array:
@@ -54,9 +60,7 @@ def float64_noise(
     It is measured, by summing a sample of f a second time, backwards and with other last digits.
     """
     batch, noise = state.batch, np.zeros(len(state.batch))
-    bounds = (
-        _FLOAT64_EPSILON * value_bound * np.add.reduceat(np.abs(state.beta), batch.offsets[:-1])
-    )
+    bounds = rounding_bounds(state, value_bound)
     for problem in np.flatnonzero((bounds > tolerances / 4) & (bounds < np.inf)).tolist():
         span = batch.span(problem)
         beta, rows = state.beta[span], batch.rows[span]

@@ -12,7 +12,7 @@ from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
-from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise
+from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise, rounding_bounds
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounds import Keeper, run_rounds
 from gpusvm.solver.second_order.finish import FULL_WORK, Finisher
@@ -192,6 +192,10 @@ class _Passes:
                 matrix.in_waves(state, problems, precision, drive)
             elif precision is np.float64 and first_pass:  # f came in one product, as in the check
                 unsure &= ~chosen
+            elif precision is np.float64:  # or in a few, too small for their rounding to count
+                unsure &= ~(
+                    chosen & self._small & (100 * rounding_bounds(state, self._value_bound) < goals)
+                )
         if self._settings.check is Check.DOUBTFUL and unsure.any():
             unsure = self._check.in_doubt(unsure, goals)
         if self._settings.check is not Check.NONE and unsure.any():

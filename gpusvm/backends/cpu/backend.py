@@ -1,41 +1,17 @@
-"""The CPU backend's entry points: preparing the data, and sharing problems among threads."""
-
-import threading
-from collections.abc import Callable, Sequence
-from itertools import compress
-
-import numpy as np
+"""The CPU backend's entry points."""
 
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
-from gpusvm.backends.cpu.jit import read_only
 from gpusvm.backends.cpu.linear import CpuDesign
-from gpusvm.backends.cpu.precomputed import TableValues
-from gpusvm.backends.cpu.rows import PreparedRows, frame_of
-from gpusvm.backends.cpu.scratch import Scratch, Values
-from gpusvm.backends.cpu.selection import variables_of
-from gpusvm.backends.cpu.shared import SharedValues
-from gpusvm.backends.cpu.small import small_memory, solve_each
-from gpusvm.backends.cpu.threads import free_threads, share, share_each, thread_count
-from gpusvm.backends.cpu.tiles import new_tile
-from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.backends.cpu.workspace import CpuWorkspace
-from gpusvm.backends.memory import available_bytes, host_budget
-from gpusvm.backends.protocol import Product, Workspace, renumbered
-from gpusvm.core.arrays import Array, Precision, round_up
+from gpusvm.backends.cpu.matrix import CpuMatrix
+from gpusvm.backends.cpu.threads import thread_count
+from gpusvm.backends.memory import available_bytes
+from gpusvm.core.arrays import Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import PRECOMPUTED, Kernel
-from gpusvm.core.problem import Batch, State
+from gpusvm.core.kernel import Kernel
 
-_LARGEST_WHOLE = 2048
-_LARGEST_LAZY = 4096
-_ROWS_PER_PROBLEM = 5000  # up to here, rounds would cost as much as a whole table
-_WHOLE_WORK = 3e8  # multiply-adds
-_PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
 _BYTES_PER_ROW = 200
 _ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
-_TABLE_SHARE = 0.875  # of the budget; the rest is for blocks
-_SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
 class CpuBackend:
@@ -51,7 +27,7 @@ class CpuBackend:
             return None
         return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 
-    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CpuMatrix":
+    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> CpuMatrix:
         return CpuMatrix(X, kernel, cache_bytes)
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CpuEvaluator:
@@ -62,180 +38,3 @@ class CpuBackend:
 
     def linear_design(self, X: Matrix, bias: float) -> CpuDesign:
         return CpuDesign(X, bias)
-
-
-class CpuMatrix:
-    def __init__(
-        self, X: Matrix, kernel: Kernel, cache_bytes: int | None, shared: PreparedRows | None = None
-    ) -> None:
-        self._X, self._kernel, self._cache_bytes = X, kernel, cache_bytes
-        self._rows, self._is_shared = shared or PreparedRows(X, kernel), shared is not None
-        self._latest_shared = shared
-        self._scratch: Scratch | None = None  # of the problems that get all threads
-
-    def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
-        if self._latest_shared is None or self._latest_shared.frame != frame_of(kernel):
-            self._latest_shared = None  # its tables go before the budget is read
-            table_bytes = int(host_budget(self._cache_bytes) * _TABLE_SHARE)
-            self._latest_shared = PreparedRows(self._X, kernel, table_bytes)
-        return CpuMatrix(self._X, kernel, self._cache_bytes, self._latest_shared)
-
-    def run_each(self, solve: Callable[[int], object], count: int) -> None:
-        share_each(solve, count, free_threads() if self._rows.in_any_order else 1)
-
-    def _block_budget(self, budget: int) -> int:
-        return int(budget * (1 - _TABLE_SHARE)) if self._rows.has_table else budget
-
-    def values(self, precision: Precision) -> Values:
-        """Over all rows."""
-        if self._kernel.kind == PRECOMPUTED:
-            return TableValues(read_only(self._X), np.dtype(precision))
-        return self._rows.values(self._kernel, precision)
-
-    def _values_to_solve(self, precision: Precision) -> Values:
-        """Going over to float64 frees the float32 rows and their cache, unless others need them."""
-        if self._scratch is not None and self._scratch.values.dtype != precision:
-            self._scratch = None
-        if precision is np.float64 and not self._is_shared:
-            self._rows.drop(np.float32)
-        return self.values(precision)
-
-    def norms(self) -> Array:
-        if self._kernel.kind == PRECOMPUTED:
-            return np.abs(self._X.diagonal())
-        return self._rows.points(np.float32).norms
-
-    def multiply(
-        self, products: Sequence[Product], precision: Precision = np.float64
-    ) -> list[Array]:
-        if (
-            len(products) > 1
-            and self._kernel.kind != PRECOMPUTED
-            and all(each.rows is products[0].rows and len(each.columns) == 1 for each in products)
-        ):
-            return _scaled_columns(
-                products, KernelValues(self._kernel, self._rows.points(precision))
-            )
-        few = None
-        if not (self._rows.has(precision) or self._is_shared or self._kernel.kind == PRECOMPUTED):
-            needed, narrowed = renumbered(products)
-            if 2 * len(needed) <= self._X.shape[0]:
-                few, products = (
-                    KernelValues(self._kernel, self._rows.some(needed, precision)),
-                    narrowed,
-                )
-        values = few or self.values(precision)
-        results = [np.empty(0)] * len(products)
-
-        def run(start: int, stop: int) -> None:
-            results[start:stop] = [values.multiply(*each) for each in products[start:stop]]
-
-        work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
-        share(run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0)
-        return results
-
-    def solve_whole(
-        self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
-    ) -> bool:
-        batch, sizes = state.batch, state.batch.sizes[problems]
-        values, largest = self._values_to_solve(precision), int(sizes.max())
-        budget = self._cache_bytes
-        if budget is not None and 8 * largest**2 * thread_count() > self._block_budget(budget):
-            return False
-        if isinstance(values, SharedValues):
-            rows = np.concatenate([batch.rows[batch.span(each)] for each in problems.tolist()])
-            if largest > _LARGEST_LAZY or not values.table.admit(rows):
-                return False
-            kernel, points = values.direct
-        elif isinstance(values, KernelValues) and _beats_rounds(values, sizes):
-            kernel, points = values
-        else:
-            return False
-        fixed = variables_of(state, slice(None)), batch.offsets
-
-        def run(start: int, stop: int) -> None:
-            source = values.source(largest) if isinstance(values, SharedValues) else None
-            own = new_tile(points), kernel, points, small_memory(largest, values.dtype), source
-            calls = [
-                problems[a : min(a + _PROBLEMS_PER_CALL, stop)]
-                for a in range(start, stop, _PROBLEMS_PER_CALL)
-            ]
-            share_each(
-                lambda k: solve_each(*own, *fixed, calls[k], goals, step_limits, state.steps),
-                len(calls),
-                1,
-            )
-
-        share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
-        return True
-
-    def in_waves(
-        self,
-        state: State,
-        problems: Array,
-        precision: Precision,
-        drive: Callable[[Workspace, Array], None],
-    ) -> None:
-        """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
-        values, threads, sizes = self._values_to_solve(precision), free_threads(), state.batch.sizes
-        budget = self._block_budget(host_budget(self._cache_bytes)) * threads // thread_count()
-        if isinstance(values, SharedValues):
-            if len(values.table.line_starts) <= _ROWS_PER_PROBLEM * len(problems):
-                values.table.admit_all()
-            families = problems[:, None].tolist()
-        else:
-            families = _families(state.batch, problems)
-        families.sort(key=lambda family: -sizes[family[0]])
-        costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
-        is_large = (costs * 2 * threads > costs.sum()) | (not self._rows.in_any_order)
-
-        def solve(family: list[int], scratch: Scratch) -> None:
-            for problem in family:
-                drive(CpuWorkspace(scratch, state, problem), np.array([problem]))
-
-        for family in compress(families, is_large):
-            if self._scratch is None or self._scratch.size < sizes[family[0]]:
-                self._scratch = Scratch(values, int(sizes[family[0]]), budget, len(family) > 1)
-            solve(family, self._scratch)
-
-        rest, own = list(compress(families, ~is_large)), threading.local()
-
-        def solve_on_one_thread(index: int) -> None:
-            if not hasattr(own, "scratch"):
-                own.scratch = Scratch(
-                    values, int(sizes[rest[0][0]]), budget // threads, len(rest[0]) > 1
-                )
-            solve(rest[index], own.scratch)
-
-        if rest:
-            self._scratch = None
-            share_each(solve_on_one_thread, len(rest), threads)
-
-
-def _scaled_columns(products: Sequence[Product], values: KernelValues) -> list[Array]:
-    """Products of one column each, over the same rows: as a block, the rows are loaded once."""
-    rows, stride = products[0].rows, round_up(len(products[0].rows), values.lanes)
-    _, columns, weights = zip(*products, strict=True)
-    block = np.empty((len(products), stride), values.dtype)
-    values.store(rows, np.concatenate(columns), block.ravel(), stride * np.arange(len(products)))
-    return list(block[:, : len(rows)] * np.array(weights))
-
-
-def _beats_rounds(values: KernelValues, sizes: Array) -> bool:
-    """Rounds are better where they would skip most of the block, or share it among threads."""
-    largest = int(sizes.max())
-    enough = values.dtype == np.float64 or len(sizes) >= 2 * free_threads()
-    return enough and largest <= _LARGEST_WHOLE and largest**2 * values.cost <= _WHOLE_WORK
-
-
-def _families(batch: Batch, problems: Array) -> list[list[int]]:
-    """Neighbours on the same rows, such as the folds of one problem, can share kernel values."""
-    families: list[list[int]] = []
-    last_rows = np.empty(0)
-    for problem in problems.tolist():
-        rows = batch.rows[batch.span(problem)]
-        if not np.array_equal(rows, last_rows):
-            families.append([])
-        families[-1].append(problem)
-        last_rows = rows
-    return families

@@ -14,10 +14,11 @@ from sklearn.model_selection._validation import (
 )
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _check_method_params
+from sklearn.utils.validation import _check_method_params, _num_samples
 
 from gpusvm.estimators.inputs import on_host
 from gpusvm.estimators.search.scoring import Record, Scoring
+from gpusvm.estimators.search.trials import numbered_splits
 from gpusvm.estimators.search.units import Cell, Plan, shares
 from gpusvm.solver.progress import Counter
 
@@ -47,7 +48,9 @@ class GridSearchCV(model_selection.GridSearchCV):
             _check_method_params(rows, {name: on_host(value) for name, value in params.items()})
         )
         splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = list(splitter.split(rows, y, **routed.splitter.split))
+        splits = numbered_splits(
+            splitter.split(rows, y, **routed.splitter.split), _num_samples(rows)
+        )
         if not splits:
             raise ValueError("No fits were performed. Was the CV iterator empty?")
         scoring = Scoring(scorer, routed.scorer.score, self.error_score, self.return_train_score)
@@ -64,11 +67,11 @@ class GridSearchCV(model_selection.GridSearchCV):
         is_local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
         workers = effective_n_jobs(self.n_jobs)
         units = plan.units(1 if is_local else workers)
-        if min(workers, len(units)) == 1:
-            return dict(ChainMap(*(plan.run(X, y, unit, counter.add) for unit in units)))
+        if (workers := min(workers, len(units))) == 1:
+            return dict(ChainMap(*(plan.run(X, y, unit, tick=counter.add) for unit in units)))
         parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
         records: dict[Cell, Record] = {}
-        for some in parallel(delayed(plan.run)(X, y, unit) for unit in units):
+        for some in parallel(delayed(plan.run)(X, y, unit, workers) for unit in units):
             records |= some
             counter.add(len(some))
         return records

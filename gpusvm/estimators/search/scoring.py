@@ -9,7 +9,7 @@ from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Sco
 from sklearn.model_selection._validation import _score
 
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.search.shared_fits import Outcome, take
+from gpusvm.estimators.search.trials import Outcome, take
 
 Record = dict[str, Any]
 

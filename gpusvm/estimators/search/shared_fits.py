@@ -4,22 +4,29 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing
 
+from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import SideBySide
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import Decisions, KernelMachine
-from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.inputs import fitting, read_rows, read_targets
 from gpusvm.estimators.one_class import OneClassSVM
-from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.estimators.search.trials import (
+    Chain,
+    Outcome,
+    Trial,
+    chain_key,
+    cut,
+    place_on_path,
+    size_of,
+    take,
+)
 from gpusvm.solver.solve import Check, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Setting, train_together
@@ -31,52 +38,21 @@ _FITS_PER_BATCH = 256
 _WORTH_A_THREAD = 2048  # variables; smaller fits spend their time in Python
 
 
-def can_share(model: Any) -> bool:
-    """A subclass may fit or predict in its own way, and a given matrix has nothing to compute."""
-    return (
-        type(model) in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
-        and not callable(model.kernel)
-        and model.kernel != "precomputed"
-        and not (model.history or model.checkpoint)
-        and not get_config()["enable_metadata_routing"]
-    )
-
-
-class Trial(NamedTuple):
-    """One fit. Trials that hold the very same ``y`` and ``train`` may start from each other."""
-
-    model: KernelMachine  # unfitted, and left so
-    y: Any  # for all rows, like the weights
-    weights: Any
-    train: Array
-    wanted: tuple[Array, ...]  # the sets of rows that it will be asked about
-
-
-class Outcome(NamedTuple):
-    trial: int
-    seconds: float
-    error: Exception | None
-    model: Any = None
-    inputs: Sequence[Any] = ()  # what to give the model for each of the wanted sets
-
-
-@dataclass
-class _Chain:
-    """Trials that differ only in C, or in ν. Each starts from the one before."""
-
-    kernel: tuple[Kernel, float]  # and the bound on its values
-    waiting: list[int]
-    last: Fit | None = None
-
-
 class SharedFits:
     """``order`` lists the rows so that those used together are neighbours, which reads faster.
 
     Unless ``whole``, the models have no vectors, and can only be given their outcome's inputs.
+    ``rivals`` is how many of these may be at work in this machine's memory.
     """
 
     def __init__(
-        self, X: Any, like: KernelMachine, n_fits: int, whole: bool, order: Array | None = None
+        self,
+        X: Any,
+        like: KernelMachine,
+        n_fits: int,
+        whole: bool,
+        order: Array | None = None,
+        rivals: int = 1,
     ) -> None:
         reader = clone(like)
         self._X, self._rows = X, read_rows(reader, X, reset=True)
@@ -85,12 +61,13 @@ class SharedFits:
         if order is not None:
             self._places[order], self._rows = self._places.copy(), self._rows[order]
         self._n_fits, self._whole, self._lock = n_fits, whole, threading.Lock()
+        self._rivals = rivals
         self._home: tuple[str, int | None] | None = None
 
     def run(self, trials: Sequence[Trial], consume: Callable[[Outcome], object]) -> None:
         """Hand over the outcomes one at a time, in the order that shares most."""
         self._trials, self._consume = trials, consume
-        families: dict[Any, dict[Any, _Chain]] = defaultdict(dict)
+        families: dict[Any, dict[Any, Chain]] = defaultdict(dict)
         for k, (model, _, _, train, _) in enumerate(trials):
             try:
                 with fitting(model):
@@ -101,7 +78,7 @@ class SharedFits:
                 continue
             frame = kernel[0].kind, kernel[0].by_differences
             chains = families[model.device, model._settings(), type(model), frame]
-            chains.setdefault((kernel, _chain_key(trials[k])), _Chain(kernel, [])).waiting.append(k)
+            chains.setdefault((kernel, chain_key(trials[k])), Chain(kernel, [])).waiting.append(k)
         try:
             for chains in families.values():
                 self._run_family(list(chains.values()))
@@ -111,30 +88,34 @@ class SharedFits:
     def _solvers_for(self, model: KernelMachine) -> Solvers:
         home = model.device, model._settings().cache_bytes
         if home != self._home:
-            self._solvers, self._home = Solvers(self._rows, *home, self._n_fits), home
+            device, cache_bytes = home
+            if cache_bytes is None and self._rivals > 2:
+                cache_bytes = 2 * host_budget(None) // self._rivals
+            self._solvers = Solvers(self._rows, device, cache_bytes, self._n_fits)
+            self._home = home
         return self._solvers
 
-    def _run_family(self, chains: list[_Chain]) -> None:
+    def _run_family(self, chains: list[Chain]) -> None:
         first = self._trials[chains[0].waiting[0]]
         solvers, settings = self._solvers_for(first.model), first.model._settings()
         # Without its vectors a model is only scored, and nobody sees its gap.
         settings = replace(settings, check=Check.EACH if self._whole else Check.DOUBTFUL)
-        n_problems, n_variables = _size_of(first)
+        n_problems, n_variables = size_of(first)
         per_batch = int(np.clip(VARIABLES_PER_BATCH // n_variables, 1, _FITS_PER_BATCH))
         lead = solvers.solver(*chains[0].kernel, settings)
         threaded = lead.matrix if isinstance(lead.matrix, SideBySide) else None
         if self._whole or n_variables < _WORTH_A_THREAD:
             threaded = None
 
-        groups: dict[Any, list[_Chain]] = defaultdict(list)
+        groups: dict[Any, list[Chain]] = defaultdict(list)
         for chain in chains:
-            chain.waiting.sort(key=lambda k: _place_on_path(self._trials[k].model))
+            chain.waiting.sort(key=lambda k: place_on_path(self._trials[k].model))
             groups[chain.kernel].append(chain)
         for kernel, group in groups.items():
             at_once = len(chains) if threaded else len(group) * n_problems
-            groups[kernel] = _cut(group, at_once / (2 * solvers.backend.breadth))
+            groups[kernel] = cut(group, at_once / (2 * solvers.backend.breadth))
 
-        def finish(group: list[_Chain]) -> None:
+        def finish(group: list[Chain]) -> None:
             solver = solvers.solver(*group[0].kernel, settings)
             while group := [chain for chain in group if chain.waiting]:
                 self._advance(group[:per_batch], solver)
@@ -153,7 +134,7 @@ class SharedFits:
 
         threaded.run_each(finish_one, len(chains))
 
-    def _advance(self, chains: list[_Chain], solver: Solver) -> None:
+    def _advance(self, chains: list[Chain], solver: Solver) -> None:
         """Fit the next trial of each chain, as one batch."""
         started, ready, runs = time.perf_counter(), [], []
         for chain in chains:
@@ -201,55 +182,3 @@ class SharedFits:
             decision_values(setting.solver, fit, support, self._places[rows]) for rows in wanted
         )
         return [Decisions(model._sign() * each) for each in values]
-
-
-def take(values: Any, rows: Array) -> Any:
-    """Those rows of a per-row argument. None and single numbers stand for all rows."""
-    return values if values is None or np.isscalar(values) else _safe_indexing(values, rows)
-
-
-def _chain_key(trial: Trial) -> tuple[Any, ...]:
-    """With a step limit the result depends on the start, so each such fit starts cold."""
-    parameters = vars(trial.model)
-    path = None if parameters["max_iter"] >= 0 else "C" if "C" in parameters else "nu"
-    others = repr([value for name, value in parameters.items() if name != path])
-    return id(trial.y), id(trial.train), others, path or id(trial)
-
-
-def _place_on_path(model: Any) -> float:
-    return model.C if hasattr(model, "C") else -model.nu
-
-
-def _cut(chains: list[_Chain], fullness: float) -> list[_Chain]:
-    """Into more and shorter chains, if they would fill only this share of the device."""
-    cut = []
-    for chain in chains:
-        length = max(int(len(chain.waiting) * fullness), 1)
-        starts = range(0, len(chain.waiting), length)
-        cut += [_Chain(chain.kernel, chain.waiting[start : start + length]) for start in starts]
-    return cut
-
-
-def _size_of(trial: Trial) -> tuple[int, int]:
-    """Roughly how many problems and variables it has."""
-    n_rows = max(len(trial.train), 1)
-    if is_classifier(trial.model):
-        others = max(int(_class_numbers(trial.y).max()), 1)
-        return others * (others + 1) // 2, others * n_rows
-    n_targets = np.shape(trial.y)[1] if np.ndim(trial.y) == 2 else 1
-    return n_targets, 2 * n_targets * n_rows
-
-
-def _class_numbers(y: Any) -> Array:
-    """By way of text, since labels that cannot be sorted are the fit's to refuse."""
-    return np.unique(np.asarray(y, str), return_inverse=True)[1]
-
-
-def neighbourly_order(trials: Sequence[Trial], n_rows: int) -> Array:
-    """By class, and then by the first trial that holds the row out."""
-    keys = np.zeros((2, n_rows), np.int64)
-    for k in reversed(range(len(trials))):
-        keys[0, trials[k].wanted[0]] = k
-    if is_classifier(trials[0].model) and np.shape(trials[0].y) == (n_rows,):
-        keys[1] = _class_numbers(trials[0].y)
-    return np.lexsort(keys)

@@ -4,6 +4,7 @@ A bare model's fits all share X. A pipeline's share the rows that its earlier st
 fold, so those steps are fitted once for each fold and each setting of their own parameters.
 """
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,9 +20,9 @@ from sklearn.utils.validation import _check_method_params, _num_samples
 from gpusvm.core.arrays import Array
 from gpusvm.estimators.inputs import on_host
 from gpusvm.estimators.search.scoring import Record, Scoring, reads_only_responses
-from gpusvm.estimators.search.shared_fits import (
+from gpusvm.estimators.search.shared_fits import SharedFits
+from gpusvm.estimators.search.trials import (
     Outcome,
-    SharedFits,
     Trial,
     can_share,
     neighbourly_order,
@@ -63,7 +64,12 @@ class Plan:
         return result
 
     def run(
-        self, X: Any, y: Any, cells: list[Cell], tick: Callable[[], None] = lambda: None
+        self,
+        X: Any,
+        y: Any,
+        cells: list[Cell],
+        workers: int = 1,
+        tick: Callable[[], None] = lambda: None,
     ) -> dict[Cell, Record]:
         first, started = self.estimators[cells[0].candidate], time.perf_counter()
         whole = not reads_only_responses(self.scoring.scorer)
@@ -83,7 +89,8 @@ class Plan:
         try:
             earlier, rows, trials = self._trials(X, y, cells)
             order = neighbourly_order(trials, _num_samples(rows))
-            fits = SharedFits(rows, trials[0].model, len(trials), whole, order)
+            rivals = min(workers, os.cpu_count() or 1)
+            fits = SharedFits(rows, trials[0].model, len(trials), whole, order, rivals)
         except Exception as error:
             for k in range(len(cells)):
                 consume(Outcome(k, 0.0, error))

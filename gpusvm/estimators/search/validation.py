@@ -16,12 +16,13 @@ from sklearn.utils.validation import _num_samples
 from gpusvm.core.arrays import Array
 from gpusvm.estimators.inputs import on_host
 from gpusvm.estimators.search.scoring import reads_only_responses
-from gpusvm.estimators.search.shared_fits import (
+from gpusvm.estimators.search.shared_fits import SharedFits
+from gpusvm.estimators.search.trials import (
     Outcome,
-    SharedFits,
     Trial,
     can_share,
     neighbourly_order,
+    numbered_splits,
     take,
 )
 from gpusvm.solver.progress import Counter
@@ -47,7 +48,7 @@ def cross_val_predict(
     if _shares(estimator, params) and method in _METHODS:
         X, y, groups = indexable(on_host(X), on_host(y), groups)
         splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
-        cv = list(splitter.split(X, y, groups))
+        cv = numbered_splits(splitter.split(X, y, groups), _num_samples(X))
         tested = np.concatenate([test for _, test in cv])
         if _folds_have_all_classes(estimator, y, cv) and np.array_equal(
             np.sort(tested), np.arange(_num_samples(X))
@@ -106,7 +107,7 @@ def permutation_test_score(
     def all_trials() -> Iterator[tuple[int, Trial]]:
         for k in range(n_permutations + 1):
             labels = _shuffle(y, groups, random) if k else y
-            for train, test in splitter.split(X, labels, groups):
+            for train, test in numbered_splits(splitter.split(X, labels, groups), len(y)):
                 yield k, Trial(estimator, labels, weights, train, (test,))
 
     fits = SharedFits(X, estimator, n_fits, not reads_only_responses(scorer))
