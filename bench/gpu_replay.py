@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.cases import Data
 from gpusvm import SVC
-from gpusvm.backends.cpu import backend, workspace
+from gpusvm.backends.cpu import matrix, workspace
 from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.selection import extremes
 from gpusvm.backends.cpu.workspace import CpuWorkspace
@@ -39,7 +39,7 @@ def replay(data: Data, params: dict[str, Any], working_set: int) -> Replay:
             result.rows.update(self._variables.rows[self.members[self._delta != 0]].tolist())
 
     with (
-        patch.object(backend, "CpuWorkspace", AsOnGpu),
+        patch.object(matrix, "CpuWorkspace", AsOnGpu),
         patch.object(workspace, "BLOCK_REDUCTION", BLOCK_REDUCTION),
         patch.object(Scratch, "_wanted_sizes", lambda *_: (working_set, working_set)),
     ):
