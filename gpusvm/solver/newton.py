@@ -14,11 +14,14 @@ from gpusvm.backends.protocol import Residuals
 from gpusvm.core.arrays import Array
 from gpusvm.core.loss import Loss
 
-_NARROWING = 0.2  # of the smoothing, each time that the anchor moves
+_NARROWING = 0.3  # of the smoothing, each time that the anchor moves
 _LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
-_HEAD_START_PASSES = {False: 60, True: 900}  # by Loss.kinked, since kinks slow Newton down too
+_HEAD_START_PASSES = {False: 60, True: 300}  # by Loss.kinked, since kinks slow Newton down too
 ACCEPTED_GAP = 10  # times tol: about where LIBLINEAR's own test leaves a kinked loss
 _FORCING = 0.1  # conjugate gradients cut the gradient to this share
+# A problem that outlasts the head start is ill-conditioned. Rough directions would then throw so
+# many rows over their kinks that each step is cut to nothing.
+_HARD_FORCING = 1e-4
 _MOST_GRADIENT_STEPS = 500
 _ROUNDING = 1e-13  # of an objective
 # Steps that improve neither the objective nor the gap, before float64 is blamed; by Loss.kinked.
@@ -33,14 +36,13 @@ class LinearFit:
 
 
 def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearFit:
-    """Stop at a relative gap of (tol / 10)², or tol / 1000 if kinked: past where LIBLINEAR gets."""
-    goal, least_width = tol / 1000 if loss.kinked else tol**2 / 100, loss.width * _LEAST_WIDTH
+    goal, least_width = _goal(loss, tol), loss.width * _LEAST_WIDTH
     w, passes, settled = rows.head_start(
         loss, tol / 2, min(max_steps, _HEAD_START_PASSES[loss.kinked])
     )
     best_w = w
     best_objective = least_gap = np.inf
-    step, idle = 0.0, 0
+    step, idle, forcing = 0.0, 0, _HARD_FORCING if passes else _FORCING
     for steps in range(passes, max_steps + 1):
         pull, total_loss, rows_gap = rows.advance(step, loss)
         gradient = w - pull
@@ -57,7 +59,7 @@ def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearF
             rows.anchor()
             loss = loss._replace(width=max(loss.width * _NARROWING, least_width))
             gradient = w - rows.advance(0.0, loss)[0]
-        direction = _newton_direction(rows, loss, gradient, goal * objective)
+        direction = _newton_direction(rows, loss, gradient, forcing, goal * objective)
         rows.aim(direction)
         step = _line_search(rows, loss, w, direction, _dot(gradient, direction))
         w = w + step * direction
@@ -65,11 +67,21 @@ def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearF
     return LinearFit(best_w, min(steps + 1, max_steps), relative_gap)
 
 
+def _goal(loss: Loss, tol: float) -> float:
+    """A relative gap past the one at which LIBLINEAR's own test, for this loss, stops it."""
+    if not loss.kinked:
+        return tol**2 / 100
+    return tol / (1000 if loss.one_sided else 10)
+
+
 def _dot(a: Array, b: Array) -> float:
-    return float(np.einsum("i,i", a, b))  # BLAS would start threads of its own for long vectors
+    """BLAS would start threads of its own for long vectors."""
+    return float(a.dot(b) if len(a) <= 8192 else np.einsum("i,i", a, b))
 
 
-def _newton_direction(rows: Residuals, loss: Loss, gradient: Array, enough: float) -> Array:
+def _newton_direction(
+    rows: Residuals, loss: Loss, gradient: Array, forcing: float, enough: float
+) -> Array:
     """Solves (I + curvature / width) · direction = -gradient."""
     if rows.forms_matrix:
         matrix = rows.curvature_matrix() / loss.width
@@ -81,7 +93,7 @@ def _newton_direction(rows: Residuals, loss: Loss, gradient: Array, enough: floa
                 return direction
     direction, residual = np.zeros(len(gradient)), -gradient
     search, size = residual.copy(), _dot(residual, residual)
-    stop = max(_FORCING**2 * size, enough / 2)
+    stop = max(forcing**2 * size, enough / 2)
     for _ in range(_MOST_GRADIENT_STEPS):
         bent = rows.curvature_times(search)
         bent *= 1 / loss.width

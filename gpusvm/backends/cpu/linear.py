@@ -63,12 +63,11 @@ class CpuResiduals:
         w, rows = np.zeros(self._width), np.flatnonzero(self._lines.costs).astype(np.int32)
         if self.forms_matrix:
             return w, 0, False
-        random, settled = np.random.default_rng(0), False
-        active, visits, margin, first_total = rows[:0], 0, np.inf, None
+        active, visits, margin, first_total, settled = rows[:0], 0, np.inf, None, False
         while not settled and visits < max_passes * len(rows):
             if not len(active):
                 active, margin = rows.copy(), np.inf
-            random.shuffle(active)
+            loops.shuffle(active, visits)
             whole, visits = len(active) == len(rows), visits + len(active)
             kept, margin, total = loops.descend(
                 self._points, self._bias, self._lines, loss, margin, active, w

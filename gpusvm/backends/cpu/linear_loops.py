@@ -102,6 +102,16 @@ def add_outer(points: Points, bias: float, rows: Array, weights: Array, out: Arr
 
 
 @compiled
+def shuffle(rows: Array, seed: int) -> None:
+    """NumPy's holds the GIL, and takes a quarter as long as the pass that follows."""
+    state = np.uint64(seed)
+    for k in range(1, len(rows)):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> np.uint64(32)) * np.uint64(k + 1) >> np.uint64(32)
+        rows[k], rows[other] = rows[other], rows[k]
+
+
+@compiled
 def descend(
     points: Points, bias: float, lines: Lines, loss: Loss, margin: float, rows: Array, w: Array
 ) -> tuple[int, float, float]:
