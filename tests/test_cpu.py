@@ -27,7 +27,7 @@ pytestmark = pytest.mark.host_only
 
 
 @pytest.mark.parametrize("n_features", [200, 1600])  # the second copies what it can
-@pytest.mark.parametrize("capacity", [0, 7, 40, 300])
+@pytest.mark.parametrize("capacity", [0, 7, 40, 300, 320])
 def test_the_row_cache_gives_the_same_values_at_any_capacity(capacity, n_features):
     X, rng = blobs(300, n_features)[0] / np.sqrt(n_features / 2), np.random.default_rng(capacity)
     values, rows = (

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpusvm
 from gpusvm import SVC
-from gpusvm.core.data import variance
+from gpusvm.core.data import Measures
 from tests.support import NAMES, blobs
 
 X, y = blobs(40, 3)
@@ -89,8 +89,8 @@ def test_a_bad_parameter_is_named(name, value):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_gamma_scale_is_exact(offset, dtype):
     A = (blobs(3000, 7)[0] + offset).astype(dtype)
-    assert variance(A) == pytest.approx(A.astype(float).var(), rel=1e-12)
-    assert variance(np.full((9, 3), 0.1, dtype)) < 1e-40
+    assert Measures(A).variance() == pytest.approx(A.astype(float).var(), rel=1e-12)
+    assert Measures(np.full((9, 3), 0.1, dtype)).variance() < 1e-40
 
 
 def test_a_failed_fit_leaves_no_model():

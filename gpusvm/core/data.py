@@ -14,8 +14,7 @@ from gpusvm.core.arrays import Array, Precision
 # A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64.
 Matrix: TypeAlias = Any
 
-_CHUNK = 8192  # few enough for BLAS to stay on one thread
-_ONES = np.ones(_CHUNK)
+_CHUNK = 1 << 15  # elements; they stay in the second-level cache
 
 
 class Summary(NamedTuple):
@@ -54,69 +53,60 @@ def peak(X: Matrix) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
-def variance(X: Matrix) -> float:
-    """Of all elements, in float64 and with no copy of X."""
-    if isinstance(X, DeviceArray):
-        return X.summary.variance
-    values, size = X.data if sparse.issparse(X) else X.ravel(), X.shape[0] * X.shape[1]
-    mean, square = _moments(values, size, 0.0)
-    if mean**2 > 0.99 * square:  # the difference below would cancel
-        mean, square = _moments(values, size, mean)
-    return max(square - mean**2, 0.0)
-
-
-def _moments(values: Array, size: int, shift: float) -> tuple[float, float]:
-    """The mean and mean square of ``values``, padded with zeros to ``size``, less ``shift``."""
-    total, squares = -shift * (size - len(values)), shift**2 * (size - len(values))
-    for start in range(0, len(values), _CHUNK):
-        part = values[start : start + _CHUNK].astype(np.float64, copy=False)
-        part = part - shift if shift else part
-        total += float(part @ _ONES[: len(part)])
-        squares += float(part @ part)
-    return total / size, squares / size
-
-
 class Measures:
-    """The figures of X that kernels depend on, each found once."""
+    """The figures of X that kernels depend on, from one pass over it."""
 
     def __init__(self, X: Matrix) -> None:
         self.X = X
 
     @cached_property
-    def peak(self) -> float:
-        return peak(self.X)
-
-    @cached_property
     def largest_norm(self) -> float:
-        X = self.X
-        return (
-            X.summary.largest_norm if isinstance(X, DeviceArray) else float(squared_norms(X).max())
-        )
+        if isinstance(self.X, DeviceArray):
+            return self.X.summary.largest_norm
+        return float(self._row_totals[1].max())
 
     def variance(self, rows: Array | None = None) -> float:
-        """Of the given rows of a host matrix, or of all."""
-        if rows is None:
-            return variance(self.X)
-        mean, square = self._row_moments[:, rows].mean(axis=1)
-        return variance(self.X[rows]) if mean**2 > 0.99 * square else float(square - mean**2)
+        """Of all elements, or of those in the given rows of a host matrix."""
+        if isinstance(self.X, DeviceArray):
+            return self.X.summary.variance
+        totals = self._row_totals if rows is None else self._row_totals[:, rows]
+        size = totals.shape[1] * self.X.shape[1]
+        mean, square = (totals / size).sum(axis=1).tolist()
+        if mean**2 > 0.99 * square:  # the difference below would cancel
+            totals = _row_totals(self.X, mean)[:, slice(None) if rows is None else rows]
+            mean, square = (totals / size).sum(axis=1).tolist()
+        return max(square - mean**2, 0.0)
 
     @cached_property
-    def _row_moments(self) -> Array:
-        X = self.X
-        sums = np.ravel(
-            X.astype(np.float64).sum(axis=1)
-            if sparse.issparse(X)
-            else X.sum(axis=1, dtype=np.float64)
-        )
-        return np.array([sums, squared_norms(X)]) / X.shape[1]
+    def _row_totals(self) -> Array:
+        return _row_totals(self.X, 0.0)
+
+
+def _row_totals(X: Matrix, shift: float) -> Array:
+    """(2, rows): the sums of X - shift and of its squares, in float64 and with no copy of X."""
+    totals, step = np.empty((2, X.shape[0])), max(_CHUNK // X.shape[1], 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if sparse.issparse(X) and not shift:
+            return np.array([_sum_by_row(X, X.data), squared_norms(X)])
+        for start in range(0, X.shape[0], step):
+            part = as_dense(X[start : start + step]).astype(np.float64, copy=False)
+            part = part - shift if shift else part
+            np.einsum("ij->i", part, out=totals[0, start : start + step])
+            np.einsum("ij,ij->i", part, part, out=totals[1, start : start + step])
+    return totals
 
 
 def squared_norms(X: Matrix) -> Array:
     if not sparse.issparse(X):
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
-    norms, filled = np.zeros(X.shape[0]), np.flatnonzero(np.diff(X.indptr))
-    norms[filled] = np.add.reduceat(np.square(X.data[: X.nnz], dtype=np.float64), X.indptr[filled])
-    return norms
+    return _sum_by_row(X, np.square(X.data, dtype=np.float64))
+
+
+def _sum_by_row(X: Matrix, values: Array) -> Array:
+    """``values`` has a number for each entry of the CSR matrix X."""
+    sums, filled = np.zeros(X.shape[0]), np.flatnonzero(np.diff(X.indptr))
+    sums[filled] = np.add.reduceat(values[: X.nnz], X.indptr[filled], dtype=np.float64)
+    return sums
 
 
 def row_checksums(X: Matrix) -> Array:

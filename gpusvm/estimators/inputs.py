@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, csr_matrix, issparse
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -77,14 +77,21 @@ def _in_place(estimator: Any, X: Any) -> Any:
     )
 
 
-def _is_plain(X: Any) -> bool:
-    """Whether X needs no conversion. scikit-learn's check takes as long as a small job."""
+def _is_plain(X: Any, ensure_all_finite: bool = True) -> bool:
+    """Whether X is fit to use as it is. scikit-learn's check takes as long as a small job."""
+    if type(X) in (csr_matrix, csr_array):
+        values, in_order = X.data, X.has_canonical_format and X.shape[-1] <= _MOST_FEATURES
+    elif type(X) is np.ndarray:
+        values, in_order = X, X.flags.c_contiguous
+    else:
+        return False
     return (
-        type(X) is np.ndarray
+        in_order
         and X.dtype in _FORM["dtype"]
-        and X.flags.c_contiguous
         and X.ndim == 2
-        and X.size > 0
+        and 0 < X.shape[0] <= _MOST_ROWS
+        and values.size > 0
+        and (not ensure_all_finite or _is_finite(values))
     )
 
 
@@ -93,8 +100,8 @@ def _are_plain_targets(y: Any, n_rows: int) -> bool:
     return is_vector and y.dtype.kind in "biuf" and _is_finite(y)
 
 
-def _is_finite(X: Array, ensure_all_finite: bool = True) -> bool:
-    return not ensure_all_finite or (X.size <= 1 << 20 and bool(np.isfinite(X).all()))
+def _is_finite(X: Array) -> bool:
+    return X.size <= 1 << 20 and bool(np.isfinite(X).all())
 
 
 def read_classes(y: Array, most: int) -> tuple[Array, Array]:
@@ -116,12 +123,7 @@ def read_classes(y: Array, most: int) -> tuple[Array, Array]:
 
 def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:
     unnamed = not reset and not hasattr(estimator, "feature_names_in_")
-    if (
-        unnamed
-        and _is_plain(X)
-        and X.shape[1] == estimator.n_features_in_
-        and _is_finite(X, **options)
-    ):
+    if unnamed and _is_plain(X, **options) and X.shape[1] == estimator.n_features_in_:
         return X
     X = _in_place(estimator, X)
     if isinstance(X, DeviceArray):
@@ -133,7 +135,7 @@ def read_rows_and_targets(
     estimator: Any, X: Any, y: Any, several: bool = False
 ) -> tuple[Matrix, Array]:
     """With ``several``, y may have a column for each of two or more targets."""
-    if _is_plain(X) and _is_finite(X) and _are_plain_targets(y, len(X)):
+    if _is_plain(X) and _are_plain_targets(y, X.shape[0]):
         vars(estimator).pop("feature_names_in_", None)
         estimator.n_features_in_ = X.shape[1]
         return X, y

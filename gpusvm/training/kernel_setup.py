@@ -72,22 +72,21 @@ def kernel_for(
     kind = KINDS[name]
     if kind == PRECOMPUTED:
         return Kernel(kind, 0.0), data.peak(X.diagonal() if isinstance(X, np.ndarray) else X)
-    if (peak := measures.peak) > _LARGEST_VALUE:
-        raise ValueError(f"{NOT_FINITE} Squares of values near {peak:.0e} overflow float64.")
+    if not (norm := measures.largest_norm) <= _LARGEST_VALUE**2:
+        raise ValueError(f"{NOT_FINITE} Rows longer than {_LARGEST_VALUE:g} overflow float64.")
     if gamma == "scale":
         variance = measures.variance(rows)
         gamma = 1 / (X.shape[1] * variance) if variance > _LARGEST_VALUE**-2 else 1.0
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
-    kernel, norm_bound = Kernel(kind, float(gamma), coef0, degree), X.shape[1] * peak**2
+    kernel = Kernel(kind, float(gamma), coef0, degree)
 
-    limit = _SPARSE_CANCELLATION if issparse(X) else _CANCELLATION
-    if kind == RBF and kernel.gamma * norm_bound > limit:
-        cancels = kernel.gamma * measures.largest_norm > limit
-        return kernel._replace(by_differences=cancels), 1.0
+    if kind == RBF:
+        limit = _SPARSE_CANCELLATION if issparse(X) else _CANCELLATION
+        return kernel._replace(by_differences=kernel.gamma * norm > limit), 1.0
     if kind == POLY:
-        base = kernel.gamma * measures.largest_norm + abs(coef0)
+        base = kernel.gamma * norm + abs(coef0)
         if base > _LARGEST_VALUE ** (2 / max(degree, 1)):
             raise ValueError(f"{NOT_FINITE} {base:.3g} ** {degree} overflows float64.")
         return kernel, base**degree
-    return kernel, norm_bound if kind == LINEAR else 1.0
+    return kernel, norm if kind == LINEAR else 1.0

@@ -26,6 +26,7 @@ _ELEMENTS_PER_CHUNK = 1 << 22
 _SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
 _PROBES = 64
 _NARROW = 4096  # features
+_LENGTH_ROUNDING = 1.001
 
 Evaluator = Callable[[Matrix], Array]
 
@@ -136,7 +137,9 @@ class Predictor:
 def _by_length(fast: Evaluator, exact: Evaluator, longest: float, X: Matrix) -> Array:
     if isinstance(X, DeviceArray):
         return exact(X)
-    long_rows = np.flatnonzero(squared_norms(X) > longest)
+    with np.errstate(over="ignore"):  # the input's own precision is enough, and faster
+        norms = squared_norms(X) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
+    long_rows = np.flatnonzero(norms > _LENGTH_ROUNDING * longest)
     values = fast(X)
     if len(long_rows):
         values[long_rows] = exact(X[long_rows])

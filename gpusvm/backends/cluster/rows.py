@@ -76,10 +76,6 @@ class ShardedMeasures(data.Measures):
         self._rows = rows
 
     @cached_property
-    def peak(self) -> float:
-        return max(self._rows.by_shard(data.peak))
-
-    @cached_property
     def largest_norm(self) -> float:
         return max(self._rows.by_shard(_largest_norm))
 
@@ -90,12 +86,12 @@ class ShardedMeasures(data.Measures):
 
 
 def _largest_norm(X: Matrix) -> float:
-    return float(data.squared_norms(X).max())
+    return data.Measures(X).largest_norm
 
 
 def _moments(X: Matrix) -> tuple[int, float, float]:
     total = (X.data if issparse(X) else X).sum(dtype=np.float64)
-    return X.shape[0], total / (X.shape[0] * X.shape[1]), data.variance(X)
+    return X.shape[0], total / (X.shape[0] * X.shape[1]), data.Measures(X).variance()
 
 
 def _placement(threads: dict[str, int], sizes: list[int]) -> list[str]:

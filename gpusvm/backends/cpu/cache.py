@@ -10,6 +10,7 @@ from gpusvm.core.arrays import Array, padded_to, round_up
 # In multiply-adds: of a value copied along a cached row, and of one copied across rows.
 _COPY_COST = 200
 _FAR_COPY_COST = 1500
+_FEW_ROWS = 2048  # up to here a fit needs a good share of all lines, however easy it is
 
 
 class Lines:
@@ -21,6 +22,7 @@ class Lines:
         self.capacity = len(storage) // self.stride
         self.storage = storage[: self.capacity * self.stride]
         self.slot_of = np.full(len(rows), -1)
+        self.copies_blocks = values.cost >= 2 * _COPY_COST
 
     def store(self, places: Array, slots: Array) -> None:
         if not len(slots):
@@ -38,7 +40,7 @@ class Lines:
         places = padded_to(places, self.values.lanes)
         side, slots = len(places), self.slot_of[places]
         known, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        if self.values.cost < 2 * _COPY_COST or 2 * len(known) < side:
+        if not self.copies_blocks or 2 * len(known) < side:
             return False
         sources, known_at = slots[known] * self.stride, known * side
         share(
@@ -75,6 +77,10 @@ class RowCache(Lines):
         self._owner = np.full(self.capacity, -1)
         self._last_use = np.zeros(self.capacity, np.int64)
         self._clock = 0
+        # By symmetry all lines at once cost as much as half, and every block is then a copy.
+        if len(rows) <= _FEW_ROWS and self.capacity >= self.stride and self.copies_blocks:
+            values.store_square(rows, self.storage)
+            self.slot_of[:] = self._owner[: len(rows)] = np.arange(len(rows))
 
     def multiply(self, targets: Array, changed: Array, delta: Array) -> Array:
         """K[targets, changed] · delta, indexed by place in the cache's rows."""

@@ -4,10 +4,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare, value_cost
-from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_few
+from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values_of_few
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
+from gpusvm.backends.cpu.values import READ_COST
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
@@ -37,7 +38,7 @@ class CpuEvaluator:
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
                 b = min(a + chunk, stop)
-                out[a:b] = self._evaluate(X[a:b])
+                out[a:b] = self._evaluate(X[a:b] if b - a < X.shape[0] else X)
 
         share(run, X.shape[0], X.shape[0] * self._row_cost, self._lanes)
         return out
@@ -53,14 +54,14 @@ class CpuEvaluator:
         return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: X.shape[0]]
 
     def _evaluate_few(self, row_points: Points, rows: Array) -> Array:
-        values: Array = np.empty(
-            (len(rows), round_up(len(self._columns), self._lanes)), self._precision
-        )
-        model, out = (
-            (self._points, self._columns, self._runs),
-            np.zeros((len(rows), self._n_outputs)),
-        )
-        add_expansion_of_few(
-            new_tile(row_points), self._kernel, row_points, rows, *model, values, out
-        )
+        columns, lanes = self._columns, self._lanes
+        values: Array = np.empty((len(rows), round_up(len(columns), lanes)), self._precision)
+        given = self._kernel, row_points, rows, self._points
+
+        def run(a: int, b: int) -> None:
+            store_values_of_few(new_tile(row_points), *given, columns[a:b], values, a)
+
+        share(run, len(columns), self._points.values.nbytes * READ_COST, lanes)
+        out = np.zeros((len(rows), self._n_outputs))
+        add_expansion_of_values(values, self._runs, out)
         return out

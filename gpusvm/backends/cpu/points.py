@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gpusvm.backends.cpu.jit import compiled, read_only
+from gpusvm.backends.cpu.jit import compiled, read_only, reordered
 from gpusvm.backends.cpu.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
 from gpusvm.core.data import Matrix, listed_rows
@@ -98,10 +98,12 @@ def _fill(X: Array, rows: Array, origin: Array, points: Points, start: int, stop
         else:
             for k in range(len(x)):
                 values[k] = x[k] - origin[k]
-        even = odd = 0.0
-        for k in range(len(values) // 2):
-            even += np.float64(values[2 * k]) * values[2 * k]
-            odd += np.float64(values[2 * k + 1]) * values[2 * k + 1]
-        if len(values) % 2:
-            even += np.float64(values[-1]) * values[-1]
-        points.norms[r] = even + odd
+        points.norms[r] = _squared_length(values)
+
+
+@reordered
+def _squared_length(values: Array) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += np.float64(values[k]) * values[k]
+    return total

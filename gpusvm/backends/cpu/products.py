@@ -179,34 +179,37 @@ def add_expansion(
 
 
 @compiled
-def add_expansion_of_few(
+def store_values_of_few(
     tile: Tile,
     kernel: Kernel,
     row_points: Points,
     rows: Array,
     points: Points,
     columns: Array,
-    runs: Runs,
-    values: Array,
     out: Array,
+    at: int,
 ) -> None:
-    """As add_expansion, with the vectors in the panels, for rows too few to fill one.
-
-    ``values`` is (rows, vectors padded to whole panels), and out is (rows, outputs).
-    """
-    lanes, partial = lane_count(tile.strip), tile.norms
+    """out[r, at + c] = K(rows[r], columns[c]), for rows too few to fill a panel."""
+    lanes = lane_count(tile.strip)
     for first in range(0, len(columns), lanes):
         load_panel(tile, points, columns[first:])
         fill_strip(tile, kernel, row_points, rows)
         for r in range(len(rows)):
-            store(values[r], first, load(tile.strip, r * lanes))
-    for r in range(len(rows)):
+            store(out[r], at + first, load(tile.strip, r * lanes))
+
+
+@compiled
+def add_expansion_of_values(values: Array, runs: Runs, out: Array) -> None:
+    """As add_expansion, from values that are (rows, vectors); out is (rows, outputs)."""
+    rounded = values.dtype.type  # as a lane is, so that a row's value is the same in bulk
+    for r in range(len(out)):
         for block in range(len(runs.block_starts) - 1):
             own = values[r, block * STRIP :]
             for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
                 stop = runs.term_starts[run + 1]
                 for part in range(runs.term_starts[run], stop, TERMS):
-                    partial[0] = 0.0  # rounds as a lane does, so a row's value is the same in bulk
+                    total = rounded(0.0)
                     for term in range(part, min(part + TERMS, stop)):
-                        partial[0] += np.float64(own[runs.slots[term]]) * runs.weights[term]
-                    out[r, runs.outputs[run]] += partial[0]
+                        value = np.float64(own[np.uint32(runs.slots[term])])
+                        total = rounded(total + value * runs.weights[np.uint64(term)])
+                    out[r, np.uint32(runs.outputs[run])] += total

@@ -27,9 +27,7 @@ class Scratch:
         self.values, self.size, self.shared = values, size, shared
         allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
         self._side = min(self._wanted_sizes(size)[1], math.isqrt(allowed) // _GRAIN * _GRAIN)
-        all_rows = (
-            size * round_up(size, _GRAIN) if values.worth_caching and size > self._side else 0
-        )
+        all_rows = round_up(size, _GRAIN) ** 2 if values.worth_caching else 0
         memory = as_much_as_possible(
             self._side**2, min(self._side**2 + all_rows, allowed), values.dtype
         )
@@ -76,5 +74,6 @@ class Scratch:
         if not len(self._spare) or not isinstance(self.values, KernelValues):
             return None
         if self._cache is None or not np.array_equal(self._cache.rows, rows):
+            self._cache = None  # the new one overwrites it, and may be interrupted
             self._cache = RowCache(self.values, rows, self._spare)
         return self._cache

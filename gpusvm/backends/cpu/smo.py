@@ -78,18 +78,22 @@ def _find_partner(
     block: Array, lines: Array, stride: int, i: int, least: float, group: int
 ) -> tuple[int, float]:
     """The best partner for i, whose gradient is ``least``, and the group's gap."""
-    best = starts = gap = splat(block, 0.0)
-    own = lines[_DIAGONAL * stride + i]
+    best_square = starts = gap = splat(block, 0.0)
+    best_curvature, own = splat(block, 1.0), lines[_DIAGONAL * stride + i]
     for k in range(0, stride, lane_count(block)):
         gradient = load(lines, _GRADIENT * stride + k)
         rise = maximum(gradient - least + load(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
         curvature = fma(
             load(block, i * stride + k), -2.0, load(lines, _DIAGONAL * stride + k) + own
         )
-        gain = rise * rise / maximum(curvature, LEAST_CURVATURE)
+        square, curvature = rise * rise, maximum(curvature, LEAST_CURVATURE)
         gap = maximum(rise, gap)
-        best, starts = maximum(gain, best), if_at_least(gain, best, k, starts)
-    index, top = _winner(best, starts, block)
+        # Gains are compared crosswise, since a division would take longer than all the rest.
+        new, old = square * best_curvature, best_square * curvature
+        best_square = if_at_least(new, old, square, best_square)
+        best_curvature = if_at_least(new, old, curvature, best_curvature)
+        starts = if_at_least(new, old, k, starts)
+    index, top = _winner(best_square / best_curvature, starts, block)
     return index, largest(gap) if top > 0 else 0.0
 
 

@@ -31,7 +31,8 @@ class CpuWorkspace:
         self._lines = aligned_empty(LINES * self._whole, self._values.dtype)
         # Regression has two variables to a row, and they share its kernel values.
         self._rows, self._place = distinct(variables.rows)
-        self._cache = scratch.cache_for(self._rows) if size > self._whole else None
+        reads_twice = size > min(self._whole, len(self._rows))
+        self._cache = scratch.cache_for(self._rows) if reads_twice else None
 
         self.order = np.arange(size, dtype=np.int32)
         self.members = self._kept = self.order[:0]
