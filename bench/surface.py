@@ -1,6 +1,6 @@
-"""The whole surface beside the faster peer: ``python -m bench.surface FIRST LAST [--one-core]``.
+"""The whole surface beside the faster peer: ``python -m bench.surface SEED ... [--one-core]``.
 
-Each seed from FIRST up to LAST is a case of surface_cases.py. The worst ratios come last.
+Each seed, or each of a range such as 0-49, is a case of surface_cases.py. The worst come last.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -106,15 +107,20 @@ def _warm_up() -> None:
                 model.fit(X[:rows], y[:rows]).predict(X[:9])
 
 
+def _seeds(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", type=int, nargs=2)
+    parser.add_argument("seeds", type=_seeds, nargs="+")
     parser.add_argument("--one-core", action="store_true", help="one thread, and processor time")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     _warm_up()
     results = defaultdict(list)
-    for case in map(draw, range(*options.seeds)):
+    for case in map(draw, chain(*options.seeds)):
         found = _compare(case, options.one_core)
         cells = [f"{name} {a:.2g} s {b / a:.1f}x" for name, (a, b) in found.items()]
         print(f"{case}: {'; '.join(cells) or 'refused'}", flush=True)

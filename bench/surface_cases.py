@@ -78,7 +78,8 @@ def draw(seed: int) -> Draw:
         entries = _words_a_row(features) if is_sparse else features
         is_huge = not is_linear and rows**2 * (entries * (4 if is_sparse else 1) + 16) > _MOST_WORK
         easy = model == "SVC" and classes <= 3 and 8 <= entries <= 40 and not is_sparse
-        if rows >= 10 * classes and rows * entries <= _MOST_ENTRIES and (easy or not is_huge):
+        size = rows * entries * (max(classes / 5, 1) if is_linear else 1)
+        if rows >= 10 * classes and size <= _MOST_ENTRIES and (easy or not is_huge):
             break
     is_rare = model in ("SVC", "LinearSVC") and bool(rng.random() < 0.2)
     params: dict[str, Any] = (
