@@ -76,7 +76,7 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
     sanitizer = report["compute_sanitizer"] = shutil.which("compute-sanitizer")
     for tool in _SANITIZER_TOOLS if sanitizer else ():
         command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *_PYTEST]
-        stage(tool, [*command, "tests/test_cuda_safety.py"], _SANITIZER_SECONDS)
+        stage(tool, [*command, "tests/cuda/test_safety.py"], _SANITIZER_SECONDS)
 
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch, "bench.json")

@@ -192,8 +192,9 @@ def test_a_pipeline_fits_its_earlier_steps_once_a_fold(scoring):
 
 
 @pytest.mark.host_only
-@pytest.mark.parametrize("n_jobs", [None, 2])
-def test_text_in_a_pipeline(n_jobs):
+@pytest.mark.parametrize(("n_jobs", "streams"), [(None, True), (2, True), (2, False)])
+def test_text_in_a_pipeline(n_jobs, streams, monkeypatch):
+    monkeypatch.setattr(joblib.parallel.ThreadingBackend, "supports_return_generator", streams)
     rng, y = np.random.default_rng(0), np.arange(60) % 2
     texts = [" ".join(f"w{k}" for k in rng.integers(20, size=9) + 4 * label) for label in y]
     pipeline = make_pipeline(TfidfVectorizer(), SVC(**TIGHT))

@@ -37,7 +37,7 @@ def test_fits_of_many_rounds_are_exact(device, name, kernel):
 
 
 def test_long_rows_go_through_the_row_cache():
-    X = sparse.random_array((2500, 9000), density=0.01, format="csr", rng=np.random.default_rng(0))
+    X = sparse.random_array((2500, 9000), density=0.01, format="csr", random_state=0)
     y = X[:, :4500].sum(axis=1) > X[:, 4500:].sum(axis=1)
     assert_exact(SVC(device="cpu").fit(X, y), X, y)
 

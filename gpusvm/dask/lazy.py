@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.base import Decisions
+from gpusvm.estimators.fitted import Decisions
 
 
 def is_lazy(value: Any) -> bool:

@@ -64,12 +64,13 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     def _evaluate(self, plan: Plan, X: Any, y: Any, counter: Counter) -> dict[Cell, Record]:
         """One matrix already uses all of this machine's cores, so only remote workers divide it."""
-        is_local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
-        workers = effective_n_jobs(self.n_jobs)
+        backend, workers = get_active_backend()[0], effective_n_jobs(self.n_jobs)
+        is_local = isinstance(backend, LokyBackend | ThreadingBackend)
         units = plan.units(1 if is_local else workers)
         if (workers := min(workers, len(units))) == 1:
             return dict(ChainMap(*(plan.run(X, y, unit, tick=counter.add) for unit in units)))
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        return_as = "generator" if backend.supports_return_generator else "list"
+        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=return_as)
         records: dict[Cell, Record] = {}
         for some in parallel(delayed(plan.run)(X, y, unit, workers) for unit in units):
             records |= some

@@ -14,7 +14,8 @@ from sklearn.base import clone, is_classifier
 from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import SideBySide
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.base import Decisions, KernelMachine
+from gpusvm.estimators.base import KernelMachine
+from gpusvm.estimators.fitted import Decisions
 from gpusvm.estimators.inputs import fitting, read_rows, read_targets
 from gpusvm.estimators.one_class import OneClassSVM
 from gpusvm.estimators.search.trials import (

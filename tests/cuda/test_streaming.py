@@ -6,8 +6,8 @@ from scipy import sparse
 
 from gpusvm import SVC, SVR, LinearSVC, NuSVC
 from gpusvm.backends.cuda.backend import CudaBackend
+from tests.cuda.test_memory import assert_fits_and_predicts
 from tests.support import blobs
-from tests.test_cuda_memory import assert_fits_and_predicts
 
 
 def test_a_memmap_of_four_times_the_device(emulate, tmp_path):

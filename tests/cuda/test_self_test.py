@@ -8,9 +8,9 @@ from gpusvm.backends.cuda import self_test
 from gpusvm.backends.cuda.programs import all_programs
 from gpusvm.backends.cuda.self_test import run_self_test
 from gpusvm.backends.cuda.tuning import tuning_for
+from tests.cuda.test_emulator import replacing
 from tests.emulator.device import CARDS
 from tests.support import assert_exact, blobs
-from tests.test_cuda_emulator import replacing
 
 
 def test_it_runs_every_program(emulate, monkeypatch):

@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose
 from gpusvm import DeviceError, __version__
 from gpusvm.backends.cuda import driver
 from gpusvm.cli.main import COMMANDS
-from tests.command_line import (
+from tests.files.command_line import (
     attempt,
-    in_scratch_folder,  # noqa: F401
     refusal,
     run,
     text_of,
@@ -25,7 +24,7 @@ from tests.support import ROOT, blobs, run_python
 
 
 @pytest.fixture(autouse=True)
-def data(in_scratch_folder):  # noqa: F811
+def data(in_scratch_folder):
     write_data("data", *blobs(60, n_classes=3))
 
 

@@ -15,9 +15,8 @@ import gpusvm
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.io import libsvm_model
 from gpusvm.io.files import writing
-from tests.command_line import (
+from tests.files.command_line import (
     attempt,
-    in_scratch_folder,  # noqa: F401
     refusal,
     run,
     text_of,

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from gpusvm import SVC
 from gpusvm.backends.cuda.programs import all_programs, source_folder
 from gpusvm.backends.cuda.tuning import tensor_tiles
-from tests import test_cuda_safety as safety
+from tests.cuda import test_safety as safety
 from tests.emulator.build import address_sanitizer_environment
 from tests.emulator.device import SMALL_CARD, KernelFaultError
 from tests.support import ROOT, blobs
@@ -59,7 +59,7 @@ def test_no_kernel_has_a_race(emulate):
 
 
 def test_no_kernel_leaves_its_arrays():
-    files = ["tests/test_cuda_safety.py", "tests/test_steps.py"]
+    files = ["tests/cuda/test_safety.py", "tests/test_steps.py"]
     options = ["-q", "-s", "--emulator=address", "-k", "cuda", "-p", "no:cacheprovider"]
     done = under_address_sanitizer("-m", "pytest", *options, *files)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -126,7 +126,7 @@ def test_an_index_past_the_end_trips_the_sanitizer(right, wrong):
     script = f"""
 from gpusvm.backends.cuda import driver
 from tests.emulator.device import EmulatedDevice
-from tests.test_cuda_safety import float32_prediction
+from tests.cuda.test_safety import float32_prediction
 device = EmulatedDevice("address", edit=lambda code: code.replace({right!r}, {wrong!r}))
 driver.open_device = lambda index: device
 float32_prediction(None)

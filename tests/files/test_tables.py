@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 from gpusvm import load
-from tests.command_line import (
+from tests.files.command_line import (
     attempt,
-    in_scratch_folder,  # noqa: F401
     libsvm,
     refusal,
     run,

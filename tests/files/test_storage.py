@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import gpusvm
 from gpusvm import load, save
 from gpusvm.io.archive import ARCHIVE_VERSION
-from tests.command_line import in_scratch_folder, refusal, run, write_data  # noqa: F401
+from tests.files.command_line import refusal, run, write_data
 from tests.support import NAMES, ROOT, blobs
 
 pytestmark = pytest.mark.host_only

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from gpusvm.io import rows
 from gpusvm.io.dataset import read_libsvm
 from gpusvm.io.files import FileFault, writing
-from tests.command_line import in_scratch_folder, refusal, run, text_of  # noqa: F401
+from tests.files.command_line import refusal, run, text_of
 
 pytestmark = pytest.mark.host_only
 

@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpusvm
-from tests.command_line import (
-    in_scratch_folder,  # noqa: F401
+from tests.files.command_line import (
     libsvm,
     refusal,
     run,
@@ -26,7 +25,7 @@ GRID = "-log2c -1,3,2 -log2g 1,-3,-2"
 
 
 @pytest.fixture(autouse=True)
-def rows(in_scratch_folder):  # noqa: F811
+def rows(in_scratch_folder):
     """The test rows. Features differ widely in scale, and one is constant in training."""
     X, y = blobs(140, 4, 3, separation=2.5)
     X = X * [1, 1000, 0.01, 1] + [0, 5000, 0, 0]

@@ -1,6 +1,6 @@
 """Short CUDA fits that reach every kernel at awkward sizes.
 
-test_cuda_emulator.py runs them under the race checker and the address sanitizer, and the GPU check
+test_emulator.py runs them under the race checker and the address sanitizer, and the GPU check
 under compute-sanitizer.
 """
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-import pytest
 
 from gpusvm.cli.main import main
 
@@ -19,11 +18,6 @@ class Outcome(NamedTuple):
     code: int
     out: str
     err: str
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def attempt(line, stdin=b""):

@@ -11,9 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.training.uncertainty import density_marks
-from tests.command_line import (
+from tests.files.command_line import (
     attempt,
-    in_scratch_folder,  # noqa: F401
     libsvm,
     refusal,
     run,

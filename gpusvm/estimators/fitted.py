@@ -1,0 +1,146 @@
+"""A fitted kernel model: its attributes, and the decision values that they give."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import _num_samples, check_is_fitted
+
+from gpusvm.core import data
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.estimators.inputs import (
+    on_host,
+    read_rows,
+)
+from gpusvm.estimators.saving import Versioned
+from gpusvm.training.fit import Fit, terms_of
+from gpusvm.training.prediction import Predictor, column_pickers
+
+
+class Decisions(NamedTuple):
+    """Stands for rows whose decision values, (rows, outputs), are already known."""
+
+    values: Array
+
+
+class FittedMachine(Versioned):
+    _callable: tuple[Any, Any] | None  # the caller's own kernel function, and the training rows
+
+    def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
+        """Set the fitted attributes, all but the vectors and the status."""
+        self.device_ = device
+        self.support_, self.n_support_ = fit.support, fit.n_support
+        self.dual_coef_, self.intercept_ = (
+            self._sign() * fit.dual_coef,
+            self._sign() * fit.intercepts,
+        )
+        self.kkt_gap_, self.dual_objective_ = float(fit.gaps.max()), float(fit.objectives.sum())
+        self.n_iter_: Any = int(fit.steps.max())
+        self.shape_fit_, self._gamma = shape, kernel.gamma
+        # Later changes to the parameters do not alter the model.
+        self._fitted_kernel: tuple[Any, ...] = tuple(kernel)
+        self._fitted_tol = float(self.tol)
+
+    def _keep_vectors(self, X: Matrix, support: Array) -> None:
+        vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
+        form = _as_csr if sparse.issparse(vectors) else np.asarray
+        self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
+        self.dual_coef_ = form(self.dual_coef_)
+        self._prepare_prediction()
+
+    def _check_shapes(self, kernel: Kernel) -> None:
+        """The compiled loops trust them, and a loaded model may be damaged."""
+        n_vectors, n_classes = len(self.support_), len(self.n_support_)
+        is_table, width = kernel.kind == PRECOMPUTED, self.shape_fit_[1]
+        n_targets = max(len(self.intercept_), 1) if isinstance(self, RegressorMixin) else 1
+        expected = {
+            "dual_coef_": (n_classes - 1 or n_targets, n_vectors),
+            "intercept_": (n_classes * (n_classes - 1) // 2 or n_targets,),
+            "support_vectors_": (0, 0) if is_table else (n_vectors, width),
+        }
+        wrong = [name for name, shape in expected.items() if getattr(self, name).shape != shape]
+        if self.n_support_.sum() != n_vectors or self.n_support_.min() < 0:
+            wrong.append("n_support_")
+        if not self._callable and self.n_features_in_ != width:
+            wrong.append("n_features_in_")
+        if ((self.support_ < 0) | (self.support_ >= self.shape_fit_[0])).any():
+            wrong.append("support_")
+        if wrong:
+            raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
+
+    def _prepare_prediction(self) -> None:
+        kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
+        self._check_shapes(kernel)
+        vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
+        if kernel.kind == PRECOMPUTED:
+            vectors = column_pickers(self.support_, self.shape_fit_[0])
+        terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
+        expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
+        self._predictor = Predictor(expansion, self.intercept_, self._fitted_tol)
+
+    def _reduce_decisions(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
+        check_is_fitted(self)
+        if isinstance(X, Decisions):
+            return reduce(X.values)
+        rows = self._call_kernel(X) if self._callable else read_rows(self, X)
+        if sparse.issparse(rows) and not sparse.issparse(self.support_vectors_):
+            raise ValueError(
+                f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
+            )
+        return self._predictor.apply(rows, self.device, reduce)
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight of each feature, (outputs, features). Only for the linear kernel."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        weights = self._predictor.linear_weights
+        return _as_csr(weights) if sparse.issparse(weights) else weights
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted_kernel")
+
+    def _last_fit(self) -> Fit:
+        dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
+        return Fit(self.support_, self.n_support_, dual_coef, self.intercept_, *[unknown] * 3)
+
+    def _sign(self) -> float:
+        """What turns a Fit's values into the model's."""
+        return 1.0
+
+    def _call_kernel(self, X: Any) -> Array:
+        assert self._callable is not None
+        function, fitted_rows = self._callable
+        values = on_host(function(X, fitted_rows))
+        values = data.as_dense(values)
+        values = check_array(values, dtype=[np.float64, np.float32], order="C", input_name="kernel")
+        expected = (_num_samples(X), _num_samples(fitted_rows))
+        if values.shape != expected:
+            raise ValueError(
+                f"The kernel function returned the shape {values.shape}, not {expected}."
+            )
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_predictor", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_fitted_kernel" in state:
+            self._prepare_prediction()
+
+
+def _as_csr(matrix: Matrix) -> Matrix:
+    """In the sparse class that scikit-learn is set to return."""
+    arrays = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if arrays else sparse.csr_matrix)(matrix)
