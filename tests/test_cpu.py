@@ -50,6 +50,22 @@ def test_the_row_cache_gives_the_same_values_at_any_capacity(capacity, n_feature
     assert not copied.any() or (copied == computed).all()
 
 
+@pytest.mark.parametrize(("kernel", "n_features"), [("linear", 600), ("rbf", 70)])
+def test_the_row_cache_stores_cheap_values_only_once_they_are_used_often(kernel, n_features):
+    X, rng = blobs(300, n_features)[0] / np.sqrt(n_features / 2), np.random.default_rng(0)
+    values = CpuMatrix(X, KERNELS[kernel], None).values(np.float32)
+    rows, K = np.arange(300, dtype=np.int32), reference.gram(KERNELS[kernel], X, X)
+    cache, block = RowCache(values, rows, aligned_empty(320**2, np.float32)), np.empty(128**2, "f4")
+    stored = []
+    for _ in range(8):
+        places, delta = rng.permutation(rows[:128]), rng.normal(size=128)
+        if cache.fill_block(places, block):
+            assert_allclose(block.reshape(128, 128), K[np.ix_(places, places)], atol=1e-5)
+        assert_allclose(cache.multiply(rows, places, delta), K[:, places] @ delta, atol=1e-4)
+        stored.append(np.count_nonzero(cache.slot_of >= 0))
+    assert (stored[0], stored[-1]) == (0, 300 if kernel == "linear" else 128)
+
+
 @pytest.mark.parametrize(("n_classes", "cache_size"), [(2, 0.5), (2, 20), (5, 8)])
 def test_memory_is_the_data_the_state_and_the_cache(n_classes, cache_size):
     X, y = blobs(8000, 150, n_classes, separation=3)  # an n × n matrix would take 256 MB

@@ -119,12 +119,15 @@ class _Passes:
             # A falling objective is progress only while second-order steps have yet to be tried.
             objectives = state.objectives()
             gained = (objectives + 1e-12 * np.abs(objectives) < best_objectives) & ~factored
-            fruitful = (gained & (gaps > self._settings.tol)) | reached | (gaps < best_gaps / 2)
+            closer = reached | (gaps < best_gaps / 2)
+            fruitful = closer | (gained & (gaps > self._settings.tol))
             fruitless = np.where(fruitful | self._in_float32, 0, fruitless + 1)
             pending &= fruitless < _FRUITLESS_PASSES
             best_gaps = np.fmin(best_gaps, gaps)
             best_objectives = np.fmin(best_objectives, objectives)
-            self._in_float32 &= reached & (state.errors < tolerances)
+            # Far from the end, an error of a few tolerances does not yet matter.
+            bearable = np.clip(gaps / 20, tolerances, 4 * tolerances)
+            self._in_float32 &= closer & (state.errors < bearable)
         if self._bar:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps

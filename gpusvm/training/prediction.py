@@ -23,6 +23,7 @@ from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, TANIMOTO
 from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
 
 _ELEMENTS_PER_CHUNK = 1 << 22
+_ELEMENTS_IN_CACHE = 1 << 18
 _SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
 _PROBES = 64
 _NARROW = 4096  # features
@@ -84,13 +85,16 @@ class Predictor:
         copied_width = X.shape[1] // (1 if sparse.issparse(X) != listed or self._is_linear else 16)
         width = max(model.n_outputs, 0 if listed and sparse.issparse(X) else copied_width)
         chunk, parts = max(_ELEMENTS_PER_CHUNK // width, 1), []
+        few = max(_ELEMENTS_IN_CACHE // model.n_outputs, 1)
         for start in range(0, X.shape[0], chunk):
             rows = X[start : start + chunk] if chunk < X.shape[0] else X
             if listed:
                 rows = vocabulary.narrow(sparse.csr_array(rows))
             elif sparse.issparse(rows):
                 rows = rows.toarray()
-            parts.append(reduce(evaluate(rows) + self._intercepts))
+            values = evaluate(rows)
+            for first in range(0, len(values), few):
+                parts.append(reduce(values[first : first + few] + self._intercepts))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _evaluator(self, X: Matrix, device: str) -> Evaluator:

@@ -6,10 +6,13 @@ from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, padded_to, round_up
+from gpusvm.core.kernel import LINEAR
 
 # In multiply-adds: of a value copied along a cached row, and of one copied across rows.
 _COPY_COST = 200
 _FAR_COPY_COST = 1500
+_WRITE_COST = 32  # of a byte and its share of a fresh page
+_OFTEN = 6  # uses, after which a line is stored even if it is cheaper to compute than to write
 _FEW_ROWS = 2048  # up to here a fit needs a good share of all lines, however easy it is
 
 
@@ -77,21 +80,42 @@ class RowCache(Lines):
         self._owner = np.full(self.capacity, -1)
         self._last_use = np.zeros(self.capacity, np.int64)
         self._clock = 0
-        # By symmetry all lines at once cost as much as half, and every block is then a copy.
-        if len(rows) <= _FEW_ROWS and self.capacity >= self.stride and self.copies_blocks:
-            values.store_square(rows, self.storage)
-            self.slot_of[:] = self._owner[: len(rows)] = np.arange(len(rows))
+        self._uses = np.zeros(len(rows), np.int32)
+        self._by_line = values.kernel.kind != LINEAR  # whose products need no lines
+        self._in_blocks = 0  # values computed
+        if self._by_line and len(rows) <= _FEW_ROWS:
+            self._store_all()
+
+    def fill_block(self, places: Array, block: Array) -> bool:
+        """Once blocks have cost as much as the whole matrix, that is computed and copied from."""
+        if super().fill_block(places, block):
+            return True
+        self._in_blocks += len(places) ** 2
+        if self._in_blocks >= len(self.rows) ** 2:
+            self._store_all()
+        return super().fill_block(places, block)
+
+    def _store_all(self) -> None:
+        """By symmetry, all lines at once cost as much as half of them."""
+        if self.capacity >= self.stride and self.copies_blocks:
+            self.slot_of[:] = self._owner[:] = -1
+            self.values.store_square(self.rows, self.storage)
+            self.slot_of[:] = self._owner[: len(self.rows)] = np.arange(len(self.rows))
 
     def multiply(self, targets: Array, changed: Array, delta: Array) -> Array:
         """K[targets, changed] · delta, indexed by place in the cache's rows."""
         values, rows = self.values, self.rows
-        if len(targets) * values.cost < len(rows) * READ_COST * values.dtype.itemsize:
+        reading = len(changed) * len(rows) * READ_COST * values.dtype.itemsize
+        if values.work(len(targets), len(changed)) < reading:
             return values.multiply(rows[targets], rows[changed], delta)
         self._clock += 1
         slots = self.slot_of[changed]
         self._last_use[slots[slots >= 0]] = self._clock
-        if 4 * len(targets) >= len(rows):  # else a whole row costs far more than the part needed
-            self._admit(changed[slots < 0])
+        if self._by_line and 4 * len(targets) >= len(rows):  # else most of a line is wasted
+            missing = changed[slots < 0]
+            self._uses[missing] += 1
+            is_costly = values.cost > _WRITE_COST * values.dtype.itemsize
+            self._admit(missing if is_costly else missing[self._uses[missing] >= _OFTEN])
             slots = self.slot_of[changed]
         hit = slots >= 0
         out = multiply_stored(self.storage, self.stride, slots[hit], delta[hit])

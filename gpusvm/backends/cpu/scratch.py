@@ -46,7 +46,7 @@ class Scratch:
         if isinstance(self.values, SharedValues):  # only the lines that are used cost anything
             return 2048, min(4096, round_up(size, _GRAIN))
         q = min(max(round_up(size // 12, 256), 512), 2048)
-        least_whole = 4096 if self.shared else 0 if self.values.worth_caching else 2048
+        least_whole = 4096 if self.shared else 2048
         return q, min(max(2 * q, least_whole), round_up(size, _GRAIN))
 
     def fill_block(self, rows: Array, places: Array, cache: RowCache | None) -> None:

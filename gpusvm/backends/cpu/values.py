@@ -20,7 +20,6 @@ from gpusvm.core.arrays import Array, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
 READ_COST = 4  # of a stored byte, in multiply-adds
-_WRITE_COST = 32  # of a cached byte and its share of a fresh page, in multiply-adds
 
 
 class KernelValues(NamedTuple):
@@ -43,7 +42,9 @@ class KernelValues(NamedTuple):
 
     @property
     def worth_caching(self) -> bool:
-        return self.kernel.kind != LINEAR and self.cost > _WRITE_COST * self.dtype.itemsize
+        """The linear kernel's values serve only its blocks, so they have to cost more."""
+        times = 32 if self.kernel.kind == LINEAR else 4
+        return self.cost > times * READ_COST * self.dtype.itemsize
 
     def work(self, n_rows: int, n_columns: int) -> float:
         """Of ``multiply``."""
