@@ -86,7 +86,8 @@ class FittedMachine(Versioned):
         self._predictor = Predictor(expansion, self.intercept_, self._fitted_tol)
 
     def _reduce_decisions(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # the full check is a tenth of a one-row prediction
+            check_is_fitted(self)
         if isinstance(X, Decisions):
             return reduce(X.values)
         rows = self._call_kernel(X) if self._callable else read_rows(self, X)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, csr_matrix, issparse
-from sklearn.utils._param_validation import InvalidParameterError
+from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -35,10 +35,14 @@ def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
 @contextmanager
 def fitting(estimator: Any) -> Iterator[None]:
     """Checks the parameters. If the fit then fails, the estimator is left as it was."""
-    estimator._validate_params()
+    kind = type(estimator)
+    defaults = kind.__init__.__kwdefaults__ or {}  # checking these is a tenth of a small fit
+    given = estimator.get_params(deep=False).items()
+    changed = {name: value for name, value in given if value is not defaults.get(name, ...)}
+    validate_parameter_constraints(estimator._parameter_constraints, changed, kind.__name__)
     if not is_device_name(estimator.device):
         raise InvalidParameterError(
-            f"The 'device' parameter of {type(estimator).__name__} must be 'auto', 'cpu', 'cuda' "
+            f"The 'device' parameter of {kind.__name__} must be 'auto', 'cpu', 'cuda' "
             f"or 'cuda:N'. Got {estimator.device!r} instead."
         )
     before = dict(vars(estimator))

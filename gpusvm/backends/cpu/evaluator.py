@@ -31,6 +31,8 @@ class CpuEvaluator:
         self._row_cost = vectors.shape[0] * value_cost(self._points) + len(self._runs.slots)
 
     def __call__(self, X: Matrix) -> Array:
+        if X.shape[0] <= self._lanes:
+            return np.ascontiguousarray(self._evaluate(X))
         out = np.empty((X.shape[0], self._n_outputs))
         width = X.nnz // X.shape[0] if issparse(X) else X.shape[1]
         chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
@@ -38,7 +40,7 @@ class CpuEvaluator:
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
                 b = min(a + chunk, stop)
-                out[a:b] = self._evaluate(X[a:b] if b - a < X.shape[0] else X)
+                out[a:b] = self._evaluate(X[a:b])
 
         share(run, X.shape[0], X.shape[0] * self._row_cost, self._lanes)
         return out

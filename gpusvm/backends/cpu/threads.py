@@ -58,6 +58,9 @@ def share(run: Callable[[int, int], object], size: int, work: float, multiple: i
 
     Pieces start at multiples of ``multiple``. Inside a piece, further calls stay on their thread.
     """
+    if size and work < _WORTH_A_THREAD and not _job():
+        run(0, size)
+        return
     units = -(-size // multiple)
     worthwhile = min(int(work / _WORTH_A_THREAD), units)
     threads = min(free_threads(), worthwhile) if worthwhile > 1 else 1
