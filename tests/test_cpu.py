@@ -57,7 +57,7 @@ def test_the_row_cache_stores_cheap_values_only_once_they_are_used_often(kernel,
     rows, K = np.arange(300, dtype=np.int32), reference.gram(KERNELS[kernel], X, X)
     cache, block = RowCache(values, rows, aligned_empty(320**2, np.float32)), np.empty(128**2, "f4")
     stored = []
-    for _ in range(8):
+    for _ in range(12):
         places, delta = rng.permutation(rows[:128]), rng.normal(size=128)
         if cache.fill_block(places, block):
             assert_allclose(block.reshape(128, 128), K[np.ix_(places, places)], atol=1e-5)

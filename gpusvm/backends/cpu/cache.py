@@ -12,7 +12,7 @@ from gpusvm.core.kernel import LINEAR
 _COPY_COST = 200
 _FAR_COPY_COST = 1500
 _WRITE_COST = 32  # of a byte and its share of a fresh page
-_OFTEN = 6  # uses, after which a line is stored even if it is cheaper to compute than to write
+_OFTEN = 10  # uses, after which a line is stored even if it is cheaper to compute than to write
 _FEW_ROWS = 2048  # up to here a fit needs a good share of all lines, however easy it is
 
 
