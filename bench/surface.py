@@ -63,6 +63,7 @@ def _work(
         for method in _METHODS:
             if hasattr(model, method):
                 times[method] = _best(partial(getattr(model, method), rows), clock)
+        model.predict(X[:1])  # its loop may have to be compiled too
         times["one row"] = _best(partial(model.predict, X[:1]), clock)
         out.send(times)
         return
