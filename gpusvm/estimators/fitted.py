@@ -15,10 +15,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
-from gpusvm.estimators.inputs import (
-    on_host,
-    read_rows,
-)
+from gpusvm.estimators.inputs import on_host, read_rows
 from gpusvm.estimators.saving import Versioned
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.prediction import Predictor, column_pickers

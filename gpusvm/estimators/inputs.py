@@ -61,8 +61,12 @@ def on_host(array: Any) -> Any:
     return found.to_host() if isinstance(found, DeviceArray) else found
 
 
+def _within_limits(shape: tuple[int, ...]) -> bool:
+    return shape[0] <= _MOST_ROWS and shape[1] <= _MOST_FEATURES
+
+
 def check_size(shape: tuple[int, ...]) -> None:
-    if len(shape) == 2 and (shape[0] > _MOST_ROWS or shape[1] > _MOST_FEATURES):
+    if len(shape) == 2 and not _within_limits(shape):
         raise ValueError(
             f"X is {shape[0]:,} x {shape[1]:,}; the limit is {_MOST_ROWS:,} x {_MOST_FEATURES:,}."
         )
@@ -84,7 +88,7 @@ def _in_place(estimator: Any, X: Any) -> Any:
 def _is_plain(X: Any, ensure_all_finite: bool = True) -> bool:
     """Whether X is fit to use as it is. scikit-learn's check takes as long as a small job."""
     if type(X) in (csr_matrix, csr_array):
-        values, in_order = X.data, X.has_canonical_format and X.shape[-1] <= _MOST_FEATURES
+        values, in_order = X.data, X.has_canonical_format
     elif type(X) is np.ndarray:
         values, in_order = X, X.flags.c_contiguous
     else:
@@ -93,7 +97,7 @@ def _is_plain(X: Any, ensure_all_finite: bool = True) -> bool:
         in_order
         and X.dtype in _FORM["dtype"]
         and X.ndim == 2
-        and 0 < X.shape[0] <= _MOST_ROWS
+        and _within_limits(X.shape)
         and values.size > 0
         and (not ensure_all_finite or _is_finite(values))
     )

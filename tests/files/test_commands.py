@@ -13,13 +13,7 @@ from numpy.testing import assert_allclose
 from gpusvm import DeviceError, __version__
 from gpusvm.backends.cuda import driver
 from gpusvm.cli.main import COMMANDS
-from tests.files.command_line import (
-    attempt,
-    refusal,
-    run,
-    text_of,
-    write_data,
-)
+from tests.files.command_line import attempt, refusal, run, text_of, write_data
 from tests.support import ROOT, blobs, run_python
 
 

@@ -11,14 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.training.uncertainty import density_marks
-from tests.files.command_line import (
-    attempt,
-    libsvm,
-    refusal,
-    run,
-    text_of,
-    write_data,
-)
+from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only

@@ -15,13 +15,7 @@ import gpusvm
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.io import libsvm_model
 from gpusvm.io.files import writing
-from tests.files.command_line import (
-    attempt,
-    refusal,
-    run,
-    text_of,
-    write_data,
-)
+from tests.files.command_line import attempt, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only

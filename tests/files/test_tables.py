@@ -10,14 +10,7 @@ import pandas as pd
 import pytest
 
 from gpusvm import load
-from tests.files.command_line import (
-    attempt,
-    libsvm,
-    refusal,
-    run,
-    text_of,
-    write_data,
-)
+from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only

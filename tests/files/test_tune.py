@@ -10,13 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpusvm
-from tests.files.command_line import (
-    libsvm,
-    refusal,
-    run,
-    text_of,
-    write_data,
-)
+from tests.files.command_line import libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only

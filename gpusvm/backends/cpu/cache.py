@@ -83,7 +83,8 @@ class RowCache(Lines):
         self._uses = np.zeros(len(rows), np.int32)
         self._by_line = values.kernel.kind != LINEAR  # whose products need no lines
         self._in_blocks = 0  # values computed
-        if self._by_line and len(rows) <= _FEW_ROWS:
+        self._can_store_all = self.capacity >= self.stride and self.copies_blocks
+        if self._can_store_all and self._by_line and len(rows) <= _FEW_ROWS:
             self._store_all()
 
     def fill_block(self, places: Array, block: Array) -> bool:
@@ -91,16 +92,16 @@ class RowCache(Lines):
         if super().fill_block(places, block):
             return True
         self._in_blocks += len(places) ** 2
-        if self._in_blocks >= len(self.rows) ** 2:
-            self._store_all()
+        if self._in_blocks < len(self.rows) ** 2 or not self._can_store_all:
+            return False
+        self._store_all()
         return super().fill_block(places, block)
 
     def _store_all(self) -> None:
         """By symmetry, all lines at once cost as much as half of them."""
-        if self.capacity >= self.stride and self.copies_blocks:
-            self.slot_of[:] = self._owner[:] = -1
-            self.values.store_square(self.rows, self.storage)
-            self.slot_of[:] = self._owner[: len(self.rows)] = np.arange(len(self.rows))
+        self.slot_of[:] = self._owner[:] = -1
+        self.values.store_square(self.rows, self.storage)
+        self.slot_of[:] = self._owner[: len(self.rows)] = np.arange(len(self.rows))
 
     def multiply(self, targets: Array, changed: Array, delta: Array) -> Array:
         """K[targets, changed] · delta, indexed by place in the cache's rows."""

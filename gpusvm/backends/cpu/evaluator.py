@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare, value_cost
-from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values_of_few
+from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
@@ -56,14 +56,17 @@ class CpuEvaluator:
         return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: X.shape[0]]
 
     def _evaluate_few(self, row_points: Points, rows: Array) -> Array:
-        columns, lanes = self._columns, self._lanes
+        """The vectors go in the panels, since the rows are too few to fill one."""
+        kernel, points, columns, lanes = self._kernel, self._points, self._columns, self._lanes
         values: Array = np.empty((len(rows), round_up(len(columns), lanes)), self._precision)
-        given = self._kernel, row_points, rows, self._points
+        flat, at = values.ravel(), np.arange(0, values.size, values.shape[1])
 
         def run(a: int, b: int) -> None:
-            store_values_of_few(new_tile(row_points), *given, columns[a:b], values, a)
+            store_values(
+                new_tile(points), kernel, points, columns[a:b], row_points, rows, flat[a:], at
+            )
 
-        share(run, len(columns), self._points.values.nbytes * READ_COST, lanes)
+        share(run, len(columns), points.values.nbytes * READ_COST, lanes)
         out = np.zeros((len(rows), self._n_outputs))
         add_expansion_of_values(values, self._runs, out)
         return out

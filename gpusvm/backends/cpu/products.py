@@ -28,12 +28,19 @@ _AHEAD = 3  # panels; the processor's own prefetching stalls behind the kernel f
 
 @compiled
 def store_values(
-    tile: Tile, kernel: Kernel, points: Points, rows: Array, columns: Array, out: Array, at: Array
+    tile: Tile,
+    kernel: Kernel,
+    row_points: Points,
+    rows: Array,
+    points: Points,
+    columns: Array,
+    out: Array,
+    at: Array,
 ) -> None:
     """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
     lanes = lane_count(out)
     for r in range(0, len(rows), lanes):
-        load_panel(tile, points, rows[r:])
+        load_panel(tile, row_points, rows[r:])
         for first in range(0, len(columns), STRIP):
             some = columns[first : first + STRIP]
             fill_strip(tile, kernel, points, some)
@@ -43,7 +50,14 @@ def store_values(
 
 @compiled
 def store_values_by_column(
-    tile: Tile, kernel: Kernel, points: Points, rows: Array, columns: Array, out: Array, at: Array
+    tile: Tile,
+    kernel: Kernel,
+    row_points: Points,
+    rows: Array,
+    points: Points,
+    columns: Array,
+    out: Array,
+    at: Array,
 ) -> None:
     """As store_values, with the columns in the panels: for few columns, and panels slow to load."""
     lanes = lane_count(out)
@@ -51,7 +65,7 @@ def store_values_by_column(
         load_panel(tile, points, columns[c:])
         for first in range(0, len(rows), STRIP):
             some = rows[first : first + STRIP]
-            fill_strip(tile, kernel, points, some)
+            fill_strip(tile, kernel, row_points, some)
             for lane in range(min(lanes, len(columns) - c)):
                 line = out[at[c + lane] + first :]
                 for r in range(len(some)):
@@ -176,26 +190,6 @@ def add_expansion(
                         value = load(tile.strip, runs.slots[term] * lanes)
                         sums = fma(value, runs.weights[term], sums)
                     add_to_float64(out[panel], runs.outputs[run] * lanes, sums)
-
-
-@compiled
-def store_values_of_few(
-    tile: Tile,
-    kernel: Kernel,
-    row_points: Points,
-    rows: Array,
-    points: Points,
-    columns: Array,
-    out: Array,
-    at: int,
-) -> None:
-    """out[r, at + c] = K(rows[r], columns[c]), for rows too few to fill a panel."""
-    lanes = lane_count(tile.strip)
-    for first in range(0, len(columns), lanes):
-        load_panel(tile, points, columns[first:])
-        fill_strip(tile, kernel, row_points, rows)
-        for r in range(len(rows)):
-            store(out[r], at + first, load(tile.strip, r * lanes))
 
 
 @compiled

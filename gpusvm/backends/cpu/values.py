@@ -58,7 +58,7 @@ class KernelValues(NamedTuple):
 
         def run(a: int, b: int) -> None:
             loop = store_values_by_column if points.listed else store_values
-            loop(new_tile(points), kernel, points, rows[a:b], columns, out[a:], at)
+            loop(new_tile(points), kernel, points, rows[a:b], points, columns, out[a:], at)
 
         share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
 
