@@ -17,6 +17,7 @@ COMMANDS = {
     "predict": "apply a model; takes the arguments of svm-predict",
     "scale": "scale features to an interval; takes the arguments of svm-scale",
     "tune": "scale, search for C and gamma, and save the best model",
+    "run": "run a Python script or module, with scikit-learn's SVMs replaced by gpusvm's",
     "info": "show the versions, and which device would run and why",
 }
 _HELP = """\
@@ -45,6 +46,8 @@ def main(arguments: Sequence[str]) -> int:
         cause = "" if name is None else f"gpusvm: there is no command {name!r}.\n\n"
         print(cause + _HELP, end="", file=sys.stderr)
         return 1
+    if name == "run":  # The script's arguments, warnings, errors and exit code are its own.
+        return import_module("gpusvm.cli.run").main(list(arguments[1:]))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -66,6 +69,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def run_and_exit() -> NoReturn:
     """The whole process. Collecting and tearing down Numba's objects outlasts a small job."""
+    if sys.argv[1:2] == ["run"]:  # A user's script needs the collector and an ordinary exit.
+        sys.exit(main(sys.argv[1:]))
     gc.set_threshold(1_000_000)
     code = main(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):

@@ -22,7 +22,7 @@ def data(in_scratch_folder):
     write_data("data", *blobs(60, n_classes=3))
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS])
+@pytest.mark.parametrize("command", ["", *sorted(set(COMMANDS) - {"run"})])
 def test_help_has_examples(command):
     assert f"examples:\n  gpusvm {command}" in run(f"{command} --help")
     assert run(f"{command} -h") == run(f"{command} --help")
@@ -150,3 +150,25 @@ def test_a_terminal_gets_a_progress_bar_and_a_closed_pipe_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)
     assert process("scale", stdout=writer) == (141, b"")
+
+
+@pytest.mark.host_only
+def test_run_gets_its_arguments_verbatim_and_an_ordinary_exit():
+    script = """
+import atexit, gc, sys, types, warnings
+from gpusvm.cli.main import run_and_exit
+before = gc.get_threshold(), warnings.showwarning
+
+def main(arguments):
+    atexit.register(print, "at exit")
+    print(arguments, before == (gc.get_threshold(), warnings.showwarning))
+    raise ValueError("the script's own")
+
+sys.modules["gpusvm.cli.run"] = types.SimpleNamespace(main=main)
+run_and_exit()
+"""
+    command = [sys.executable, "-c", script, "run", "-w1", "--help"]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stdout) == (1, "['-w1', '--help'] True\nat exit\n")
+    assert done.stderr.startswith("Traceback")
