@@ -3,8 +3,7 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 
 # "cuda12" or "cuda13" where a driver is installed, and otherwise empty.
-GPU_EXTRA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p' \
-	| awk '{ print ($$1 >= 13 ? "cuda13" : "cuda12") }')
+GPU_EXTRA := $(shell $(PYTHON) -I gpusvm/backends/cuda/installation.py)
 
 .PHONY: demo test lint bench gpu-budget gpu-check clean
 
@@ -12,6 +11,7 @@ demo: $(VENV)/.with-$(or $(GPU_EXTRA),core)
 	$(RUN) -m gpusvm.demo
 
 test: $(VENV)/.with-test
+	@tests/install-tools $(VENV)
 	$(RUN) -m pytest -n auto $(ARGS)
 
 lint: $(VENV)/.with-lint
@@ -35,6 +35,14 @@ clean:
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)
+
+# The GPU's extra comes along, or pip might add an NVRTC of another version for CuPy to load.
+# LIBSVM's Python package is built from source, so the compiler comes first.
+$(VENV)/.with-test: pyproject.toml | $(RUN)
+	tests/install-tools $(VENV)
+	PATH="$$(cd $(VENV)/bin && pwd):$$PATH" CC=g++ CXX=g++ \
+		$(RUN) -m pip install --quiet --editable '.[test$(GPU_EXTRA:%=,%)]'
+	touch $@
 
 $(VENV)/.with-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --editable '.$(if $(filter-out core,$*),[$*])'

@@ -1,14 +1,16 @@
 """Compiling and disassembling the CUDA programs for any card, with no GPU or driver."""
 
+import ctypes
 import hashlib
 import os
 import re
 import subprocess
+from functools import cache
 from importlib.metadata import files
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda.bindings import nvrtc
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from gpusvm.backends.cuda.programs import Program
 
@@ -45,7 +47,7 @@ class Compiled(NamedTuple):
 
 def compile_for(program: Program, architecture: int) -> Compiled:
     """With the options that CuPy adds to a RawKernel's. Results are kept on disk."""
-    version = nvrtc.nvrtcVersion()[1:]
+    version = _nvrtc_version()
     digest = hashlib.sha256(repr((version, architecture, program.code)).encode()).hexdigest()[:16]
     cubin, log = _KEPT / f"{digest}.cubin", _KEPT / f"{digest}.log"
     if not log.exists():
@@ -60,14 +62,32 @@ def compile_for(program: Program, architecture: int) -> Compiled:
     return Compiled(cubin, log.read_text())
 
 
-def _run_nvrtc(program: Program, options: list[str]) -> tuple[bytearray, bytearray]:
-    _, handle = nvrtc.nvrtcCreateProgram(program.code.encode(), b"kernel.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [each.encode() for each in options])
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(handle)[1])
-    nvrtc.nvrtcGetProgramLog(handle, log)
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise ValueError(f"{program.name} does not compile:\n{log.decode()}")
-    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(handle)[1])
-    nvrtc.nvrtcGetCUBIN(handle, cubin)
-    nvrtc.nvrtcDestroyProgram(handle)
-    return cubin, log
+@cache
+def _nvrtc() -> ctypes.CDLL:
+    """The library that CuPy would load, of either major version."""
+    return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
+
+
+def _nvrtc_version() -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+def _run_nvrtc(program: Program, options: list[str]) -> tuple[bytes, bytes]:
+    nvrtc, handle = _nvrtc(), ctypes.c_void_p()
+
+    def result(name: str) -> bytes:
+        size = ctypes.c_size_t()
+        nvrtc[f"nvrtcGet{name}Size"](handle, ctypes.byref(size))
+        content = ctypes.create_string_buffer(size.value)
+        nvrtc[f"nvrtcGet{name}"](handle, content)
+        return content.raw
+
+    nvrtc.nvrtcCreateProgram(ctypes.byref(handle), program.code.encode(), b"k.cu", 0, None, None)
+    listed = (ctypes.c_char_p * len(options))(*(each.encode() for each in options))
+    if nvrtc.nvrtcCompileProgram(handle, len(options), listed):
+        raise ValueError(f"{program.name} does not compile:\n{result('ProgramLog').decode()}")
+    results = result("CUBIN"), result("ProgramLog")
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(handle))
+    return results

@@ -1,5 +1,7 @@
 """The CUDA tests run on the emulator, or with ``--gpu`` on real hardware."""
 
+import os
+import sysconfig
 from importlib import import_module
 
 import pytest
@@ -10,6 +12,9 @@ from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from tests.emulator.build import MODES
 from tests.emulator.device import EmulatedDevice, TensorOnDevice
+
+# Without root, tests/install-tools puts its programs in the environment, which may not be active.
+os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
 def pytest_addoption(parser):
