@@ -67,6 +67,23 @@ def test_a_warm_start_from_other_targets():
         assert_allclose(model.fit(X, y).predict(X), clone(model).fit(X, y).predict(X), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "sigmoid", "gamma": 1.0},
+        {"kernel": "poly", "coef0": -1.0, "degree": 2},
+        {"kernel": "precomputed"},
+        {"kernel": lambda A, B: np.tanh(A @ B.T)},
+    ],
+)
+@pytest.mark.parametrize("make", [SVC, SVR])
+def test_a_kernel_that_may_be_indefinite_refits_to_the_cold_optimum(make, options):
+    X, y = blobs(90, 4, n_classes=3)
+    X = np.tanh(X @ X.T) if options["kernel"] == "precomputed" else X
+    model = make(warm_start=True, C=0.1, **options).fit(X, y).set_params(C=10)
+    assert_array_equal(model.fit(X, y).dual_coef_, clone(model).fit(X, y).dual_coef_)
+
+
 def test_without_the_option_a_refit_starts_cold():
     X, y = blobs(80)
     model = SVC().fit(X, y)

@@ -35,6 +35,7 @@ from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job, drafts, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.warm_start import is_convex
 
 Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
@@ -112,7 +113,8 @@ class KernelMachine(FittedMachine):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
         with fitting(self), self._training_set(X, y, sample_weight) as (rows, targets, weights):
-            start = self._last_fit() if self.warm_start and hasattr(self, "support_") else None
+            is_warm = self.warm_start and is_convex(self._kernel_parameters())
+            start = self._last_fit() if is_warm and hasattr(self, "support_") else None
             recorder = Recorder(self, X, y, eval_set)
             job = self._job(targets, weights, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1

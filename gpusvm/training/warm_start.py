@@ -1,4 +1,4 @@
-"""Starting from an earlier fit. Any fit is safe, since all that is taken is a feasible β."""
+"""Starting from an earlier fit. All that is taken is a feasible β, so any fit will do."""
 
 from dataclasses import replace
 
@@ -7,6 +7,17 @@ import numpy as np
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
 from gpusvm.training.fit import Fit
+from gpusvm.training.kernel_setup import KernelParameters
+
+
+def is_convex(kernel: KernelParameters) -> bool:
+    """Whether it is positive semi-definite on any rows, so that every path leads to one optimum.
+
+    Tanimoto's is, even on negative values: it is the sum of all powers of x·y / (|x|² + |y|²).
+    """
+    if kernel.name == "poly":
+        return kernel.coef0 >= 0
+    return kernel.name in ("linear", "rbf", "tanimoto")
 
 
 def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:
