@@ -62,7 +62,8 @@ def on_host(array: Any) -> Any:
 
 
 def _within_limits(shape: tuple[int, ...]) -> bool:
-    return shape[0] <= _MOST_ROWS and shape[1] <= _MOST_FEATURES
+    """A size that Dask does not know yet is NaN, and passes."""
+    return not (shape[0] > _MOST_ROWS or shape[1] > _MOST_FEATURES)
 
 
 def check_size(shape: tuple[int, ...]) -> None:
