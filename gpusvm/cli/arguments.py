@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,10 @@ from gpusvm.io.dataset import Dataset, number_or_nan, read_libsvm
 from gpusvm.io.files import STANDARD_STREAM, check_writable, plain_suffix
 
 _TABLES = (".csv", ".tsv", ".parquet")
+
+
+class Unfit(str):
+    """The complaint about an option's value, which counts only if the option is used."""
 
 
 class Parser(ArgumentParser):
@@ -32,11 +37,23 @@ class Parser(ArgumentParser):
         self.add_argument("--help", action="help", help="show this text")
 
     def read(self, arguments: Sequence[str]) -> Namespace:
-        words: list[str] = []
-        for word in ["--help"] if [*arguments] == ["-h"] else arguments:
-            is_weight = word.startswith("-w") and "--weight" in self._option_string_actions
-            words += ["--weight", word[2:]] if is_weight else [word]
-        return self.parse_intermixed_args(words)
+        if [*arguments] in (["-h"], ["-help"]):
+            arguments = ["--help"]
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        words = [each for word in arguments[:end] for each in self._spelled_out(word)]
+        return self.parse_intermixed_args([*words, *arguments[end:]])
+
+    def _spelled_out(self, word: str) -> list[str]:
+        known = self._option_string_actions
+        if word.startswith("-w") and "--weight" in known:
+            return ["--weight", word[2:] or "0"]
+        if word in known or word[:2] not in known or not re.fullmatch(r"-[a-z]{2}[\w-]*", word):
+            return [word]
+        meaning = known[word[:2]].option_strings[-1]
+        if not meaning.startswith(f"-{word}"):
+            message = f"{word} is read as {word[:2]} ({meaning}): LIBSVM goes by the first letter."
+            warnings.warn(message, stacklevel=1)
+        return [word[:2]]
 
     def error(self, message: str) -> NoReturn:
         self.exit(1, f"{self.prog}: {message}\n{self.format_usage()}See {self.prog} --help.\n")
@@ -46,7 +63,7 @@ class Parser(ArgumentParser):
 
     def add_probability(self, meaning: str) -> None:
         self.add_argument(
-            "-b", "--probability", type=int, choices=(0, 1), default=0, metavar="0|1", help=meaning
+            "-b", "--probability", type=switch, default=0, metavar="0|1", help=meaning
         )
 
     def add_device(self) -> None:
@@ -72,6 +89,20 @@ def number(wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]
     return convert
 
 
+def if_used(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Lets any number through, as LIBSVM checks only the options that the model uses."""
+
+    def attempt(text: str) -> Any:
+        try:
+            return convert(text)
+        except ArgumentTypeError as error:
+            if math.isnan(number_or_nan(text)) and text.lower() != "nan":
+                raise
+            return Unfit(error)
+
+    return attempt
+
+
 def whole(least: int) -> Callable[[str], int]:
     fitting = number(f"a whole number from {least}", lambda x: least <= x < 2**31 and x % 1 == 0)
     return lambda text: int(fitting(text))
@@ -82,7 +113,7 @@ def one_of(names: Sequence[str], **aliases: int) -> Callable[[str], int]:
     known = {word: k for k, name in enumerate(names) for word in (str(k), name)} | aliases
 
     def convert(text: str) -> int:
-        if (word := text.lower().replace("-", "_")) not in known:
+        if (word := re.sub(r"\.0*$", "", text.lower().replace("-", "_"))) not in known:
             raise ArgumentTypeError(f"must be one of {listed(names)}; not {text!r}")
         return known[word]
 
@@ -91,6 +122,10 @@ def one_of(names: Sequence[str], **aliases: int) -> Callable[[str], int]:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(f"{k} or {name}" for k, name in enumerate(names))
+
+
+def switch(text: str) -> int:
+    return int(number("0 or 1", lambda x: x in (0, 1))(text))
 
 
 finite = number("a finite number", math.isfinite)

@@ -3,6 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,10 +13,10 @@ from gpusvm.cli.inference import predictions, regression_scores
 from gpusvm.cli.summary import laplace_line
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import PRECOMPUTED
-from gpusvm.io.archive import is_archive
 from gpusvm.io.dataset import Dataset, as_numbers
-from gpusvm.io.files import FileFault, quoted, reading
-from gpusvm.io.libsvm_model import REGRESSORS, LibsvmModel, parse_model
+from gpusvm.io.files import FileFault, FileName, quoted
+from gpusvm.io.libsvm_model import REGRESSORS, LibsvmModel
+from gpusvm.io.models import read_model
 from gpusvm.io.predictions import write_predictions
 
 
@@ -40,7 +41,7 @@ def parser() -> Parser:
 
 def run(options: Namespace) -> None:
     check_output(options.output_file, options.test_file, options.model_file)
-    model, say = _read_model(options.model_file), reporter(options, options.output_file)
+    model, say = read_model(options.model_file, _unpack), reporter(options, options.output_file)
     if options.probability and not model.has_probabilities:
         cause = "the model has no probability estimates. Train it with -b 1."
         raise FileFault.at(options.model_file, cause)
@@ -61,16 +62,12 @@ def predict_to_file(model: LibsvmModel, data: Dataset, options: Namespace, path:
     return lines
 
 
-def _read_model(path: str) -> LibsvmModel:
-    with reading(path) as stream:
-        content = stream.read()
-    if not is_archive(content):
-        return parse_model(path, content)
+def _unpack(path: FileName, stream: IO[bytes]) -> LibsvmModel:
     # Only these files cost the import of scikit-learn.
     from gpusvm.estimators.libsvm import as_libsvm
     from gpusvm.estimators.storage import unpack
 
-    estimator = unpack(path, content)
+    estimator = unpack(path, stream)
     try:
         return as_libsvm(estimator)
     except (TypeError, ValueError) as error:
@@ -99,7 +96,7 @@ def _rows_for(model: LibsvmModel, data: Dataset) -> csr_array:
 
 
 def _scores(model: LibsvmModel, data: Dataset, predicted: Array) -> Iterator[str]:
-    if data.y is None:
+    if data.y is None or (data.y.dtype.kind == "f" and np.isnan(data.y).any()):
         return
     if model.svm_type in REGRESSORS:
         error, correlation = regression_scores(predicted, data.numeric_targets())

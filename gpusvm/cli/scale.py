@@ -45,7 +45,8 @@ def run(options: Namespace) -> None:
         check_output(output, options.data_file, options.restore)
     saved = read_ranges(options.restore) if options.restore else None
     data = read_data(options.data_file, options, saved.columns if saved else None)
-    targets = data.numeric_targets()
+    scales_targets = y_interval or (saved and saved.y)
+    targets = data.numeric_targets(may_be_unknown=not scales_targets)
 
     own = Ranges(Scaling.of(data.X, interval), None, data.columns)
     if y_interval:

@@ -13,6 +13,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
 from gpusvm.io.dataset import Dataset
+from gpusvm.io.extras import Extras
 from gpusvm.io.files import FileFault
 from gpusvm.io.libsvm_model import (
     CLASSIFIERS,
@@ -20,7 +21,6 @@ from gpusvm.io.libsvm_model import (
     NU_SVR,
     ONE_CLASS,
     REGRESSORS,
-    Extras,
     LibsvmModel,
     serial_numbers,
 )

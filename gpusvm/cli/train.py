@@ -4,11 +4,14 @@ import math
 import warnings
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from gpusvm.cli.arguments import (
     Parser,
+    Unfit,
     check_output,
     finite,
+    if_used,
     listed,
     not_negative,
     number,
@@ -16,6 +19,7 @@ from gpusvm.cli.arguments import (
     positive,
     read_data,
     reporter,
+    switch,
     whole,
 )
 from gpusvm.cli.inference import regression_scores
@@ -23,7 +27,28 @@ from gpusvm.cli.summary import summary
 from gpusvm.cli.task import Task
 from gpusvm.core.kernel import POLY, RBF
 from gpusvm.io.files import STANDARD_STREAM
-from gpusvm.io.libsvm_model import C_SVC, KERNEL_TYPES, NU_SVR, REGRESSORS, SVM_TYPES, write_model
+from gpusvm.io.libsvm_model import (
+    C_SVC,
+    EPSILON_SVR,
+    KERNEL_TYPES,
+    NU_SVC,
+    NU_SVR,
+    ONE_CLASS,
+    REGRESSORS,
+    SVM_TYPES,
+    USED_BY,
+    write_model,
+)
+
+# Each option's flag, and the kernels or the types that use it.
+_SOMETIMES_USED = {
+    "degree": ("-d", "kernel", USED_BY["degree"]),
+    "gamma": ("-g", "kernel", USED_BY["gamma"]),
+    "coef0": ("-r", "kernel", USED_BY["coef0"]),
+    "cost": ("-c", "svm_type", (C_SVC, *REGRESSORS)),
+    "nu": ("-n", "svm_type", (NU_SVC, ONE_CLASS, NU_SVR)),
+    "epsilon": ("-p", "svm_type", (EPSILON_SVR,)),
+}
 
 
 def parser() -> Parser:
@@ -43,9 +68,10 @@ def parser() -> Parser:
 
 
 def add_model_options(parser: Parser, folds_help: str) -> None:
-    def add(short: str, long: str, kind: object, default: object, metavar: str, help: str) -> None:
+    def add(short: str, long: str, kind: Any, default: object, metavar: str, help: str) -> None:
         help += "" if default is None else f" (default {default})"
-        parser.add_argument(short, long, type=kind, default=default, metavar=metavar, help=help)  # type: ignore[arg-type]
+        kind = if_used(kind) if long[2:] in _SOMETIMES_USED else kind
+        parser.add_argument(short, long, type=kind, default=default, metavar=metavar, help=help)
 
     cost = number("a positive number", lambda x: x > 0)
     fraction = number("above 0 and at most 1", lambda x: 0 < x <= 1)
@@ -61,7 +87,7 @@ def add_model_options(parser: Parser, folds_help: str) -> None:
     add("-e", "--tol", positive, 0.001, "X", "the KKT gap to stop at")
     add("-v", "--folds", whole(2), None, "N", folds_help)
     parser.add_argument(
-        "-h", "--shrinking", type=int, choices=(0, 1), default=1, metavar="0|1", help="default 1"
+        "-h", "--shrinking", type=switch, default=1, metavar="0|1", help="default 1"
     )
     parser.add_probability("also fit probability estimates (default 0)")
     parser.add_argument(
@@ -79,6 +105,11 @@ def add_model_options(parser: Parser, folds_help: str) -> None:
 
 
 def check_model_options(options: Namespace) -> None:
+    for name, (flag, choice, users) in _SOMETIMES_USED.items():
+        if isinstance(value := getattr(options, name), Unfit):
+            if getattr(options, choice) in users:
+                raise ValueError(f"argument {flag}/--{name}: {value}")
+            setattr(options, name, 1)  # Any value that is allowed will do.
     if options.svm_type == NU_SVR and options.cost == math.inf:
         raise ValueError("nu_svr needs a finite -c.")
     if options.weight and options.svm_type != C_SVC:

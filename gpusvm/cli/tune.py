@@ -2,7 +2,9 @@
 
 import os
 import sys
+import warnings
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -27,8 +29,16 @@ _SPARSE = 0.25  # the share of nonzeros below which scaling keeps zeros zero
 _PICTURES = (".png", ".svg", ".pdf")
 
 
+class _Parser(Parser):
+    def read(self, arguments: Sequence[str]) -> Namespace:
+        # The last word is the data, even after a -resume whose own file name is left out.
+        if [*arguments[-2:-1]] == ["-resume"]:
+            arguments = [arguments[-1], *arguments[:-1]]
+        return super().read(arguments)
+
+
 def parser() -> Parser:
-    parser = Parser(
+    parser = _Parser(
         "tune",
         "training_file [test_file]",
         "Scale the data, search for C and gamma by cross-validation, and save the best model\n"
@@ -48,6 +58,12 @@ def parser() -> Parser:
     add("-u", "--upper", type=finite, default=1.0, metavar="X", help="of scaling (default 1)")
     add("--no-scale", action="store_true", help="use the features as they are")
     add("--heat-map", metavar="FILE", help=f"draw the scores, as {', '.join(_PICTURES)}")
+    add("-out", "--scores", metavar="FILE", help="list the scores, as grid.py does")
+    add = parser.add_argument_group("for scripts that call grid.py").add_argument
+    add("-png", "--png", metavar="FILE", help="the heat map, unless -gnuplot is null")
+    add("-gnuplot", "--gnuplot", metavar="PATH", help="not run")
+    add("-svmtrain", "--svmtrain", metavar="PATH", help="not run")
+    add("-resume", "--resume", nargs="?", const=True, metavar="FILE", help="the search starts anew")
     add_model_options(parser, "the number of folds (default 5)")
     parser.set_defaults(folds=5, cost=None)
     return parser
@@ -59,7 +75,8 @@ def run(options: Namespace) -> None:
     check_model_options(options)
     model_file = options.model or default_output(options.training_file, ".model")
     output_file = options.test_file and default_output(options.test_file, ".predict")
-    for path in filter(None, (model_file, output_file, options.heat_map)):
+    _take_grid_py_options(options, grid)
+    for path in filter(None, (model_file, output_file, options.heat_map, options.scores)):
         check_output(path, options.training_file, options.test_file)
     if options.heat_map:
         _check_heat_map(options.heat_map, grid)
@@ -88,6 +105,8 @@ def run(options: Namespace) -> None:
     model = replace(model, extras=model.extras._replace(**carried))
     write_model(model_file, model)
     say(f"Output model: {model_file}")
+    if options.scores:
+        _write_scores(search, options.scores, task.kind in CLASSIFIERS)
     if options.heat_map:
         _draw(search, options.heat_map)
     if test:
@@ -124,6 +143,23 @@ def _grid(options: Namespace) -> dict[str, list[float]]:
     if not grid:
         raise ValueError("these options leave neither C nor gamma to search. Use gpusvm train.")
     return grid
+
+
+def _take_grid_py_options(options: Namespace, grid: dict[str, list[float]]) -> None:
+    options.scores = None if options.scores == "null" else options.scores
+    if options.png and options.gnuplot != "null" and len(grid) == 2:  # as grid.py would draw
+        options.heat_map = options.png
+    if options.resume:
+        warnings.warn("-resume is ignored, and the whole grid is searched.", stacklevel=1)
+
+
+def _write_scores(search: Any, path: str, classifies: bool) -> None:
+    results = search.cv_results_
+    with writing(path) as stream:
+        for point, score in zip(results["params"], results["mean_test_score"], strict=True):
+            powers = [f"log2{name[0].lower()}={np.log2(x):.12g}" for name, x in point.items()]
+            rate = 100 * score if classifies else -score
+            stream.write(f"{' '.join(powers)} rate={rate:g}\n".encode())
 
 
 def _read_test_file(options: Namespace, training: Dataset) -> Dataset:

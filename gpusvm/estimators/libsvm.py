@@ -1,6 +1,6 @@
 """Estimators to and from LIBSVM's model files."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,8 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.core.data import as_dense
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
 from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
-from gpusvm.io.files import FileFault, FileName, reading
-from gpusvm.io.libsvm_model import CLASSIFIERS, Extras, LibsvmModel, parse_model, write_model
+from gpusvm.io.extras import Extras
+from gpusvm.io.files import FileFault, FileName
+from gpusvm.io.libsvm_model import CLASSIFIERS, LibsvmModel, write_model
+from gpusvm.io.models import read_model
 from gpusvm.io.scaling import Scaling
 from gpusvm.training.foreign import foreign_fit, with_class_order
 from gpusvm.training.prediction import column_pickers
@@ -33,8 +35,11 @@ def load_libsvm(path: FileName, *, n_features: int | None = None, zero_based: bo
     data was, so ``n_features`` defaults to the last column that the model uses. A model that
     carries its scaling becomes a Pipeline.
     """
-    with reading(path) as stream:
-        return from_libsvm(path, stream.read(), n_features, zero_based)
+    return from_libsvm(path, read_model(path, _refuse_archive), n_features, zero_based)
+
+
+def _refuse_archive(path: FileName, stream: object) -> NoReturn:
+    raise FileFault.at(path, "this is a zip, not a model in LIBSVM's format. Use gpusvm.load.")
 
 
 def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> LibsvmModel:
@@ -69,9 +74,8 @@ def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> Libsv
 
 
 def from_libsvm(
-    path: FileName, content: bytes, n_features: int | None = None, zero_based: bool = False
+    path: FileName, given: LibsvmModel, n_features: int | None = None, zero_based: bool = False
 ) -> Any:
-    given = parse_model(path, content)
     kernel, (columns, _, names, scaling, last_index) = given.kernel, given.extras
     if len(given.labels) == 1:
         raise FileFault.at(path, "the model has only one class, and an estimator needs two.")

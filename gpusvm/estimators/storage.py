@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +15,10 @@ from gpusvm.core.kernel import NAMES
 from gpusvm.estimators.libsvm import from_libsvm
 from gpusvm.estimators.linear import LinearMachine
 from gpusvm.estimators.saving import Versioned
-from gpusvm.io.archive import is_archive, parse_archive, write_archive
-from gpusvm.io.files import FileName, reading
+from gpusvm.io.archive import parse_archive, write_archive
+from gpusvm.io.files import FileName
+from gpusvm.io.libsvm_model import LibsvmModel
+from gpusvm.io.models import read_model
 
 _SCALERS = ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler")
 _GUESTS = {"Pipeline": Pipeline, **{name: getattr(preprocessing, name) for name in _SCALERS}}
@@ -48,13 +50,12 @@ def load(path: FileName, *, kernel: Callable[[Any, Any], Any] | None = None) -> 
 
     ``kernel`` is for a model that was fitted with a callable kernel.
     """
-    with reading(path) as stream:
-        content = stream.read()
-    return unpack(path, content, kernel) if is_archive(content) else from_libsvm(path, content)
+    model = read_model(path, partial(unpack, kernel=kernel))
+    return from_libsvm(path, model) if isinstance(model, LibsvmModel) else model
 
 
-def unpack(path: FileName, content: bytes, kernel: Any = None) -> Any:
-    return parse_archive(path, content, partial(_rebuild, kernel))
+def unpack(path: FileName, stream: IO[bytes], kernel: Any = None) -> Any:
+    return parse_archive(path, stream, partial(_rebuild, kernel))
 
 
 def _class_named(name: str) -> Any:
@@ -129,5 +130,11 @@ def _misfits(model: Any) -> Iterator[str]:
 
 
 def _refusal(value: Any) -> str:
-    cure = "Save its best_estimator_." if hasattr(value, "best_estimator_") else "Use pickle."
-    return f"gpusvm.save cannot hold a {type(value).__module__}.{type(value).__name__}. {cure}"
+    kind = type(value)
+    if hasattr(value, "best_estimator_"):
+        cure = "Save its best_estimator_, or all of it with joblib.dump(search, path)."
+    elif kind.__module__.startswith("sklearn.svm."):
+        cure = "Convert it first: gpusvm.save(gpusvm.from_sklearn(model), path)."
+    else:
+        cure = "Use joblib.dump(model, path)."
+    return f"gpusvm.save cannot hold a {kind.__module__}.{kind.__name__}. {cure}"

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -32,10 +32,6 @@ TakeApart = Callable[[Any], tuple[str, Any]]
 Rebuild = Callable[[str, Any], Any]
 
 
-def is_archive(content: bytes) -> bool:
-    return content.startswith(b"PK")
-
-
 def write_archive(path: FileName, value: Any, take_apart: TakeApart) -> None:
     encoder = _Encoder(take_apart)
     index = {"format": "gpusvm", "version": ARCHIVE_VERSION, "model": encoder.encode(value)}
@@ -46,9 +42,9 @@ def write_archive(path: FileName, value: Any, take_apart: TakeApart) -> None:
                 npy.write_array(member, array, allow_pickle=False)
 
 
-def parse_archive(path: FileName, content: bytes, rebuild: Rebuild) -> Any:
+def parse_archive(path: FileName, stream: IO[bytes], rebuild: Rebuild) -> Any:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with zipfile.ZipFile(stream) as archive:
             if any(each.compress_type != zipfile.ZIP_STORED for each in archive.infolist()):
                 raise ValueError("gpusvm.save compresses no member, and this file does.")
             index = json.loads(archive.read(_INDEX))

@@ -35,9 +35,11 @@ class Dataset:
             return False
         return not all(_NUMBER.fullmatch(_with_point(each, self.decimal)) for each in set(self.y))
 
-    def numeric_targets(self) -> Array:
+    def numeric_targets(self, may_be_unknown: bool = False) -> Array:
         if self.y is None:
             raise FileFault.at(self.path, "name the column to predict with --target.")
+        if may_be_unknown and self.y.dtype.kind == "f":
+            return self.y
         numbers = as_numbers(self.y, self.decimal)
         for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
             raise self.fault(row, f"the target {quoted(self.y[row])} is not a number.")

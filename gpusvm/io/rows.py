@@ -2,7 +2,8 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpusvm.io.files import FileFault, FileName, quoted
 
 _BYTES_PER_CHUNK = 1 << 20
 _NUMBERS_PER_CHUNK = 1 << 16
+_LONGEST_WORD = 1 << 12
 _WORD = re.compile(rb"[^ \t\r\n#]*")
 
 
@@ -24,12 +26,20 @@ class Rows(NamedTuple):
     lines: Array  # (rows,) where each row stands in the file
 
 
-def read_rows(stream: IO[bytes], path: FileName, n_leading: int = 1, first_line: int = 1) -> Rows:
+def read_rows(
+    stream: IO[bytes],
+    path: FileName,
+    n_leading: int = 1,
+    first_line: int = 1,
+    is_model: bool = False,
+) -> Rows:
     parts, line, entries = [], first_line, 0
-    for text in _chunks(stream):
-        part = parsing.parse(text, n_leading)
+    parse = partial(parsing.parse, n_leading=n_leading, is_model=is_model)
+    for text in _chunks(stream, parse):
+        part = parse(text)
         if part.fault:
-            raise FileFault.at(path, _cause(text, part, n_leading), line + part.n_lines)
+            cause = _cause(text, part, n_leading, is_model)
+            raise FileFault.at(path, cause, line + part.n_lines)
         for position, place in part.undecided.tolist():
             word = _word_at(text, position)
             if abs(value := float(word)) == np.inf:
@@ -56,14 +66,20 @@ def write_rows(stream: IO[bytes], leading: Array, X: csr_array, digits: int) -> 
         stream.write(format_rows(leading[piece], *entries, digits))
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Whole lines, and at least one."""
+def _chunks(stream: IO[bytes], parse: Callable[[bytes], parsing.Parsed]) -> Iterator[bytes]:
+    """Whole lines, and at least one. A line without end is given up once it shows a fault."""
     text = stream.read(max(_BYTES_PER_CHUNK, len(BOM_UTF8))).removeprefix(BOM_UTF8)
     while True:
-        text += stream.readline()
-        yield text if text.endswith(b"\n") else text + b"\n"
-        if not (text := stream.read(_BYTES_PER_CHUNK)):
-            return
+        # A carriage return at the very end may be the first half of a line break.
+        if end := max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1:
+            yield text[:end]
+        elif (part := parse(text + b"\n")).fault and part.position < len(text) - _LONGEST_WORD:
+            break
+        text = text[end:]
+        if not (more := stream.read(max(_BYTES_PER_CHUNK, len(text)))):
+            break
+        text = (text[-1:] if text.isspace() else text) + more
+    yield text + b"\n"
 
 
 def _word_at(text: bytes, position: int) -> bytes:
@@ -72,7 +88,7 @@ def _word_at(text: bytes, position: int) -> bytes:
     return match[0]
 
 
-def _cause(text: bytes, part: parsing.Parsed, n_leading: int) -> str:
+def _cause(text: bytes, part: parsing.Parsed, n_leading: int, is_model: bool) -> str:
     word = _word_at(text, part.position)
     index, colon, _ = word.partition(b":")
     if b"\0" in text:
@@ -88,8 +104,11 @@ def _cause(text: bytes, part: parsing.Parsed, n_leading: int) -> str:
         return f"the value in {quoted(word)} is not a finite number such as -1.5 or 2e-3."
     if part.fault == parsing.BAD_LEADING and n_leading > 1:
         return f"expected {n_leading} coefficients, and found {quoted(word)}."
+    if part.fault == parsing.BAD_LEADING and is_model:
+        return f"expected a coefficient, and found {quoted(word)}."
     if part.fault == parsing.BAD_LEADING and colon and index.isdigit():
         return f"there is no label before {quoted(word)}."
     expected = "a number as the label" if part.fault == parsing.BAD_LEADING else "index:value"
-    hint = "" if colon or len(part.lines) else " A title needs a # before it, and a table --target."
+    may_be_title = not (colon or len(part.lines) or is_model)
+    hint = " A title needs a # before it, and a table --target." if may_be_title else ""
     return f"expected {expected}, and found {quoted(word)}.{hint}"

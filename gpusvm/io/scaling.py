@@ -1,6 +1,8 @@
 """Scaling each feature to an interval, as svm-scale does, and its range file."""
 
+import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from gpusvm.io.dataset import number_or_nan
 from gpusvm.io.files import FileFault, FileName, quoted, reading, writing
 
 _COLUMNS = "# columns "  # svm-scale stops reading at this line
+_LONGEST_LINE = 1 << 22
 
 
 class Interval(NamedTuple):
@@ -94,11 +97,9 @@ def write_ranges(path: FileName, ranges: Ranges) -> None:
 
 
 def read_ranges(path: FileName) -> Ranges:
-    with reading(path) as stream:
-        lines = stream.read().decode("utf-8-sig", "replace").splitlines()
     sections: dict[str, list[list[float]]] = {}
     columns = name = None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(_lines(path), 1):
         if line.startswith(_COLUMNS):
             try:
                 columns = list(map(str, json.loads(line.removeprefix(_COLUMNS))))
@@ -123,6 +124,14 @@ def read_ranges(path: FileName) -> Ranges:
         raise FileFault.at(path, error) from None
     y = (Interval(*sections["y"][0]), Interval(*sections["y"][1])) if "y" in sections else None
     return Ranges(x, y, columns)
+
+
+def _lines(path: FileName) -> Iterator[str]:
+    with reading(path) as stream:
+        text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        while line := text.readline(_LONGEST_LINE):
+            yield line.removesuffix("\n")
+        text.detach()  # Standard input stays open.
 
 
 def _only(X: csr_array, features: Array) -> csr_array:

@@ -4,6 +4,7 @@ import io
 import shlex
 import subprocess
 import sys
+import tracemalloc
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,15 @@ def refusal(line):
     outcome = attempt(line)
     assert outcome.code == 1, outcome
     return outcome.err
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def libsvm(line):

@@ -34,7 +34,8 @@ def test_long_options_mean_the_short_ones():
         "train data --svm-type nu-svc --kernel poly --degree 2 --gamma .5 --coef0=-.1 --nu .3 "
         "--tol .01 --shrinking 0 --cache-size 9 --probability 1 --device cpu --quiet long"
     )
-    assert text_of("short") == text_of("long")
+    run("train -s 1.0 -t 1. -d 2.0 -g .5 -r -.1 -n .3 -e .01 -h 0.0 -m 9 -b 1.0 data floats")
+    assert text_of("short") == text_of("long") == text_of("floats")
 
 
 def test_the_model_goes_to_the_current_folder():
@@ -53,6 +54,9 @@ def test_the_model_goes_to_the_current_folder():
         ("train -z 1 data", "unrecognized arguments: -z"),
         ("train -c 0 data", "-c/--cost: must be a positive number, not '0'"),
         ("train -g nan data", "-g/--gamma: must be zero or a positive"),
+        ("train -s 1 -n 0 data", "-n/--nu: must be above 0"),
+        ("train -t 1 -d 2.5 data", "-d/--degree: must be a whole number"),
+        ("train -n half data", "-n/--nu: must be above 0"),
         ("train -s 7 data", "must be one of 0 or c_svc"),
         ("train -v 1 data", "a whole number from 2"),
         ("train -s 4 -c inf data", "needs a finite -c"),

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from gpusvm.io import rows
 from gpusvm.io.dataset import read_libsvm
 from gpusvm.io.files import FileFault, writing
-from tests.files.command_line import refusal, run, text_of
+from tests.files.command_line import libsvm, refusal, run, text_of
 
 pytestmark = pytest.mark.host_only
 
@@ -46,6 +46,7 @@ def parse(content, n_leading=1):
         CLEAN.replace(b" ", b"\t"),
         CLEAN.replace(b" ", b"  ").replace(b"\n", b" \n ").replace(b":", b": "),
         CLEAN.rstrip(),
+        CLEAN.replace(b" ", b" +"),
     ],
 )
 def test_the_manner_of_saving_changes_nothing(content):
@@ -91,6 +92,8 @@ def test_standard_input():
         ("1 1:", "the value in '1:'"),
         ("1 1:1e999", "'1e999' is too large"),
         ("1e999 1:1", "'1e999' is too large"),
+        ("nan 1:1", "the target 'nan' is not a number"),
+        ("nano 1:1", "expected a number as the label"),
     ],
 )
 def test_an_error_gives_the_file_the_line_and_the_cause(line, cause):
@@ -113,6 +116,22 @@ def test_an_error_gives_the_file_the_line_and_the_cause(line, cause):
 def test_other_kinds_of_file_are_named(content, cause):
     with pytest.raises(FileFault, match=cause):
         read(content)
+
+
+def test_rows_may_wait_for_their_labels_as_nan():
+    Path("train").write_bytes(CLEAN)
+    Path("known").write_text("1 1:0.5\n1 2:1\n")
+    Path("unknown").write_text("NaN 1:0.5\nnan 2:1\n")
+    run("train train model")
+    assert run("predict unknown model out") == ""
+    assert text_of("out") == run("predict known model -")
+    assert run("scale unknown") == libsvm("scale unknown")
+
+
+def test_a_line_may_be_longer_than_many_chunks(monkeypatch):
+    monkeypatch.setattr(rows, "_BYTES_PER_CHUNK", 100)
+    line = b"1" + b"".join(b" %d:-1.5e-1" % index for index in range(1, 9001))
+    assert parse(b" " * 999 + line + b"\r\n" + line).X.data.tolist() == [-0.15] * 18000
 
 
 def spellings(rng):
@@ -140,7 +159,7 @@ def test_every_number_is_the_nearest_float():
 
 def plainly(content, n_leading):
     """The rows, or the number of the first bad line."""
-    form = rb"[ \t]*((?:%s(?:[ \t]+|$)){%d})((?:\d+:[ \t]*%s(?:[ \t]+|$))*)"
+    form = rb"[ \t]*((?:%s(?:[ \t]+|$)){%d})((?:\+?\d+:[ \t]*%s(?:[ \t]+|$))*)"
     found = []
     for number, line in enumerate(content.splitlines(), 1):
         if not (line := line.partition(b"#")[0]).strip(b" \t"):

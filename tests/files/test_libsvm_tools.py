@@ -112,6 +112,11 @@ def test_one_class_probabilities_against_a_recent_libsvm(kernel, svmutil):
         "-s 2 -n 0.3",
         "-s 3 -p 0.3 -c 3",
         "-s 4 -n 0.3 -t 1 -r 1",
+        "-s 0 -n 0 -p -1 -d -2 -r nan",
+        "-s 1 -c 0 -n 0.4",
+        "-t 0 -g -1 -c 0.5",
+        "-s 3 -n 7",
+        "-gamma 0.5 -cost 2",
     ],
 )
 def test_training_prints_and_saves_what_svm_train_does(options):
@@ -126,9 +131,16 @@ def test_training_prints_and_saves_what_svm_train_does(options):
     assert_same_text(text_of("a"), text_of("b"), atol=2e-3)
 
 
+def test_an_option_is_known_by_its_first_letter():
+    write_sets()
+    assert "-coef0 is read as -c (--cost)" in attempt("train -coef0 4 train a").err
+    assert attempt("train -cost 4 train b").err == ""
+    assert text_of("a") == text_of("b")
+
+
 def test_class_weights():
     write_sets()
-    options = "-q -w7 5 -w-2 0.5 -w7 2 -w9 3 -e 1e-7"
+    options = "-q -w7 5 -w-2 0.5 -w7 2 -w9 3 -w 4 -e 1e-7"
     assert attempt(f"train {options} train a")[1:] == (
         "",
         "WARNING: a weight is given for '9', which is not a class.\n",

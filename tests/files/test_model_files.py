@@ -1,10 +1,12 @@
 """Damaged LIBSVM models and range files, and files that are written whole or not at all."""
 
+import gzip
 import os
 import random
 import re
 import stat
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import gpusvm
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.io import libsvm_model
 from gpusvm.io.files import writing
-from tests.files.command_line import attempt, refusal, run, text_of, write_data
+from tests.files.command_line import attempt, libsvm, peak_bytes, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only
@@ -34,7 +36,9 @@ def model():
     [
         (r"[^\n]*\n\Z", "", "total_sv is 9, but 8 support vectors follow"),
         (r"\Z", "1 1 1:1\n", "total_sv is 9, but 10 support"),
-        (r".{4}\n\Z", "", "cut short: its last line"),
+        (r"2:\S+ \n\Z", "", "cut short: its last line .* lacks the index 2 of all"),
+        (r"\S+ \n\Z", "2:", "line 22: the value in '2:'"),
+        (r"rho \S+", "rho 1.#INF", "rho has '1.#INF'"),
         (r"(?s)nr_sv.*", "", "cut short: its header"),
         ("nr_class 3", "nr_class 2000000000", r"rho has 3 value\(s\)"),
         ("nr_sv 3 3 3", "nr_sv 3 3 2", "nr_sv adds up to 8, but total_sv is 9"),
@@ -47,7 +51,7 @@ def model():
         ("degree 3", "degree 3\ndegree 4", "line 4: the model has a second degree"),
         (r"SV\n\S+", "SV\n", "line 14: expected 2 coefficients"),
         (r"\A", "1 1:2\n", "line 1: this is not a model file"),
-        (r"\A", 'gpusvm {"format": 2}\n', "from a later gpusvm"),
+        (r"\A", 'gpusvm {"format": 99}\n', "from a later gpusvm"),
         (r"\A", 'gpusvm {"format": 1\n', "gpusvm cannot be read"),
     ],
 )
@@ -59,10 +63,93 @@ def test_a_damaged_model_names_the_file_and_the_fault(model, pattern, replacemen
     assert not Path("out").exists()
 
 
-def test_no_beginning_of_a_model_passes_for_one(model):
-    for size in range(len(model)):
-        with pytest.raises(ValueError, match=r"^cut"):
-            libsvm_model.parse_model("cut", model[:size].encode())
+def test_no_beginning_of_a_model_passes_for_one_in_silence(model):
+    doubted = 0
+    for size in range(len(model) - 1):
+        Path("cut").write_text(model[:size])
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            with pytest.raises((ValueError, UserWarning), match=r"^cut") as caught:
+                load_libsvm("cut")
+        doubted += caught.type is UserWarning
+    assert 0 < doubted <= len(model.split(":")[-1])  # Only a cut in the last number cannot be told.
+
+
+def in_java(text):
+    return re.sub(r"(?m)(:\S+ )$", r"\1-1:0.0 ", text).replace("e-0", "E-")
+
+
+def in_thundersvm(text):
+    text = re.sub(r"(?m)^(rho|label|nr_sv|prob.) .*", r"\g<0> ", text)
+    return text.replace("SV\n", "coef \n0.5 -1e-05 \n-0.25 3 \nSV \n")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.removesuffix("\n"),
+        lambda text: text.rstrip(),
+        in_java,
+        lambda text: in_java(text).replace("-1:0.0 ", "-1:NaN 7:1"),
+        in_thundersvm,
+        lambda text: re.sub(r"(rho \S+) ", r"\1\n", text),
+        lambda text: text.replace("SV\n", "SV follow\n"),
+    ],
+)
+def test_the_writer_of_a_model_changes_nothing(model, save):
+    assert save(model) != model
+    Path("other").write_text(save(model))
+    outcome = attempt("predict -b 1 data other -")
+    assert outcome.out == run("predict -b 1 data model -")
+    assert ("may be cut short" in outcome.err) == (not save(model)[-1].isspace())
+    expected = load_libsvm("model").decision_function(rows := blobs(9, 2)[0])
+    with warnings.catch_warnings(action="ignore"):
+        for load in (gpusvm.load, load_libsvm):
+            assert (load("other").decision_function(rows) == expected).all()
+
+
+@pytest.mark.parametrize("options", ["-s 2 -n 1", "-w0 0", "-w2 0", "-s 1 -n 1"])
+def test_thresholds_that_svm_train_leaves_infinite(options):
+    X, y = blobs(12, 2, 3)
+    write_data("data", X, y)
+    libsvm(f"train {options} data model")
+    assert re.search("rho.*(inf|nan)", text_of("model"))
+    libsvm("predict data model expected")
+    outcome = attempt("predict data model -")
+    assert outcome.out == text_of("expected")
+    assert ("training failed" in outcome.err) == ("nan" in text_of("model"))
+    if "nan" not in text_of("model"):  # There every vote is tied.
+        gpusvm.save(load_libsvm("model"), "saved")
+        assert gpusvm.load("saved").predict(X).tolist() == np.loadtxt("expected").tolist()
+        assert np.isfinite(gpusvm.load("saved").decision_function(X)).all()
+
+
+def test_probabilities_that_are_not_finite_are_left_out(model):
+    Path("other").write_text(re.sub(r"probA \S+", "probA -nan", model))
+    outcome = attempt("predict data other -")
+    assert (outcome.out, "left out" in outcome.err) == (run("predict data model -"), True)
+    assert "no probability estimates" in refusal("predict -b 1 data other -")
+
+
+@pytest.mark.parametrize(
+    ("line", "start", "filler"),
+    [
+        ("train big.gz", b"", b"\0"),
+        ("train big.gz", b"1 1:1\n2 1:", b"a"),
+        ("scale -r big.gz data", b"", b"\0"),
+        ("predict data big.gz out", b"", b"\0"),
+        ("predict data big.gz out", b"", b"\n"),
+        ("predict data big.gz out", b"PK", b"\0"),
+        ("predict data big.gz out", b"svm_type c_svc\nrho ", b"\0"),
+        ("predict data big.gz out", None, b"\0"),
+    ],
+)
+def test_a_compressed_file_of_another_kind_is_refused_before_it_is_expanded(
+    model, line, start, filler
+):
+    start = model.encode() if start is None else start
+    Path("big.gz").write_bytes(gzip.compress(start) + gzip.compress(filler * 2**20) * 64)
+    assert peak_bytes(lambda: refusal(line)) < 64 * 2**20
 
 
 def mangled(text, rng):

@@ -134,7 +134,8 @@ def test_other_objects_are_refused_and_the_old_file_stays():
 
     Path("model").write_text("old")
     for model in (svm.SVC(), Mine(), make_pipeline(FunctionTransformer(), gpusvm.SVC()), "model"):
-        with pytest.raises(TypeError, match=r"gpusvm\.save cannot hold"):
+        cure = "gpusvm.from_sklearn" if type(model) is svm.SVC else "joblib.dump"
+        with pytest.raises(TypeError, match=rf"gpusvm\.save cannot hold.*{cure}"):
             save(model, "model")
     assert Path("model").read_text() == "old"
 

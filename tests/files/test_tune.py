@@ -1,7 +1,9 @@
 """gpusvm tune, against the same steps taken one by one."""
 
+import os
 import re
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpusvm
-from tests.files.command_line import libsvm, refusal, run, text_of, write_data
+from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only
@@ -84,6 +86,19 @@ def test_only_free_parameters_are_searched(options, searched):
     assert re.fullmatch(
         rf"Best {searched}=[\d.]+ CV rate=.*\n", run(f"tune -q {GRID} {options} train")
     )
+
+
+def test_the_options_of_grid_py():
+    expected = run(f"tune {GRID} train")
+    flags = f"{GRID} -svmtrain /usr/bin/svm-train -png map.png"
+    outcome = attempt(f"tune {flags} -gnuplot null -out null -resume train")
+    assert (outcome.out, "-resume is ignored" in outcome.err) == (expected, True)
+    assert sorted(os.listdir()) == ["test", "train", "train.model"]
+    assert run(f"tune {flags} -gnuplot gnuplot -resume scores -out scores train") == expected
+    assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+    scores = re.findall(r"log2c=(\S+) log2g=(\S+) rate=(\S+)\n", text_of("scores"))
+    assert {each[:2] for each in scores} == set(product(["-1", "1", "3"], ["1", "-1", "-3"]))
+    assert f"rate={max(float(each[2]) for each in scores):g}\n" in expected
 
 
 def test_sparse_data_stays_sparse_and_a_precomputed_kernel_unscaled():

@@ -11,7 +11,8 @@ from gpusvm.core.arrays import Array
 _LF, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\n +-.0:e"
 _ALL_DIGITS = 17
 _LONGEST_ENTRY = 36  # bytes
-_UNDECIDED = -1
+_A, _N = b"an"
+_UNDECIDED, _UNKNOWN = -1, -2
 
 
 def format_rows(leading: Array, starts: Array, indices: Array, values: Array, digits: int) -> bytes:
@@ -42,7 +43,7 @@ def _round(values: Array, digits: int, powers: Array, parts: Array) -> None:
         parts[k, 0], parts[k, 1], parts[k, 2] = math.copysign(1, values[k]) < 0, 0, 0
         if size == 0:
             continue
-        parts[k, 1] = _UNDECIDED
+        parts[k, 1] = _UNDECIDED if size == size else _UNKNOWN
         if not powers[_ALL_DIGITS, 0] < size < powers[2 * REACH, 0]:
             continue
         exponent = math.floor(math.log10(size))
@@ -80,6 +81,9 @@ def _lay_out(
 @called
 def _put_number(text: Array, at: int, negative: int, whole: int, exponent: int, digits: int) -> int:
     """With a space after it."""
+    if whole == _UNKNOWN:
+        text[at], text[at + 1], text[at + 2], text[at + 3] = _N, _A, _N, _SPACE
+        return at + 4
     text[at] = _MINUS
     plain = -4 <= exponent < digits
     decimals = digits - 1 - (exponent if plain else 0)

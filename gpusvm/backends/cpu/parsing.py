@@ -12,6 +12,7 @@ LARGEST_INDEX = 2**31 - 3
 FINE, BAD_LEADING, BAD_INDEX, LARGE_INDEX, DESCENDING_INDEX, BAD_VALUE = range(6)
 
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\t\n\r #+-.0:e"
+_ONE, _A, _N = b"1an"
 _LOWER_CASE = 0x20
 _EXACT_POWER = 22  # of ten, in float64
 _FULL = 10**14  # a part of the mantissa takes no more digits, and so stays exact in float64
@@ -31,15 +32,18 @@ class Parsed(NamedTuple):
     position: int  # of the fault
 
 
-def parse(text: bytes, n_leading: int) -> Parsed:
-    """``text`` must end with a line break. Reading stops at the first fault."""
+def parse(text: bytes, n_leading: int, is_model: bool) -> Parsed:
+    """``text`` must end with a line break. Reading stops at the first fault.
+
+    As in LIBSVM, the index -1 ends a model's line, and a data file's label may be nan.
+    """
     most = len(text) // 2 + 1  # a number and what ends it take two bytes, and an entry four
     leading, values = np.empty(most), np.empty(most // 2 + 1)
     lines, ends = np.empty((2, most), np.int64)
     indices, undecided = np.empty(len(values), np.int32), np.empty((most, 2), np.int64)
     arrays: tuple[Any, ...] = (leading, lines, ends, indices, values, undecided)
     rows, entries, n_undecided, *outcome = _parse(
-        read_only(np.frombuffer(text, np.uint8)), n_leading, powers_of_ten(), *arrays
+        read_only(np.frombuffer(text, np.uint8)), n_leading, is_model, powers_of_ten(), *arrays
     )
     sizes = (rows * n_leading, rows, rows, entries, entries, n_undecided)
     return Parsed(*(each[:size].copy() for each, size in zip(arrays, sizes, strict=True)), *outcome)
@@ -49,6 +53,7 @@ def parse(text: bytes, n_leading: int) -> Parsed:
 def _parse(
     text: Array,
     n_leading: int,
+    is_model: bool,
     powers: Array,
     leading: Array,
     lines: Array,
@@ -64,6 +69,11 @@ def _parse(
         while not _ends_line(text[at]):
             start, is_entry = at, seen >= n_leading
             if is_entry:
+                if not _is_digit(text[at]):
+                    if is_model and _is_terminator(text, at):
+                        break
+                    if text[at] == _PLUS and _is_digit(text[at + 1]):
+                        at += 1
                 index = 0
                 while _is_digit(text[at]):
                     index = min(10 * index + text[at] - _ZERO, LARGEST_INDEX + 1)
@@ -76,6 +86,8 @@ def _parse(
                 indices[entries] = previous = index
                 at = _skip_blanks(text, at + 1)
             value, end = _number(text, at, powers)
+            if end == at and not (is_entry or is_model):
+                value, end = _unknown_label(text, at)
             if end == at or not (_is_blank(text[end]) or _ends_line(text[end])):
                 fault = BAD_VALUE if is_entry else BAD_LEADING
                 return rows, entries, n_undecided, line, fault, start
@@ -138,6 +150,21 @@ def _number(text: Array, start: int, powers: Array) -> tuple[float, int]:
         power = powers[REACH + abs(exponent), 0]
         return sign * (head / power if exponent < 0 else head * power), at
     return sign * _in_double_precision(float(head), float(tail), tail_digits, exponent, powers), at
+
+
+@called
+def _unknown_label(text: Array, start: int) -> tuple[float, int]:
+    at = start + (text[start] == _MINUS)
+    for letter in (_N, _A, _N):
+        if text[at] | _LOWER_CASE != letter:
+            return 0.0, start
+        at += 1
+    return np.nan, at
+
+
+@inlined
+def _is_terminator(text: Array, at: int) -> bool:
+    return text[at] == _MINUS and text[at + 1] == _ONE and text[at + 2] == _COLON
 
 
 @called

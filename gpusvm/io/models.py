@@ -1,0 +1,25 @@
+"""Telling the kinds of model file apart, by how they start."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import IO, TypeVar
+
+from gpusvm.io.files import FileName, reading
+from gpusvm.io.header import Header
+from gpusvm.io.libsvm_model import LibsvmModel, parse_model
+
+_ZIP = b"PK"
+Unpacked = TypeVar("Unpacked")
+
+
+def read_model(
+    path: FileName, unpack: Callable[[FileName, IO[bytes]], Unpacked]
+) -> LibsvmModel | Unpacked:
+    """``unpack`` is given a file of ``gpusvm.save``."""
+    with reading(path) as stream:
+        if (start := stream.read(len(_ZIP))) != _ZIP:
+            return parse_model(Header(path, stream, start))
+        # A zip is read from its end, which a pipe does not allow.
+        is_pipe = not (os.path.isfile(path) and stream.seekable())
+        return unpack(path, io.BytesIO(start + stream.read()) if is_pipe else stream)
