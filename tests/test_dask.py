@@ -284,6 +284,29 @@ def test_prediction_is_lazy_and_is_of_the_model_as_it_was(client):
         model.predict(chunked(X[:, :4]))
 
 
+@pytest.mark.parametrize("chunks", [(70, 5), (70, 2)])
+@pytest.mark.parametrize("all_columns", [True, False])
+def test_sizes_need_not_be_known(client, chunks, all_columns):
+    X, y = blobs(200)
+    rows, columns = X[:, 1] > -1, all_columns | (np.arange(5) != 2)
+    lazy_rows = da.from_array(rows, chunks=70)
+    lazy = da.from_array(X, chunks=chunks)[lazy_rows]
+    lazy = lazy if all_columns else lazy[:, da.from_array(columns, chunks=chunks[1])]
+    labels = da.from_array(y, chunks=70)[lazy_rows]
+    model = SVC().fit(lazy, labels, labels + 1.0)
+    X, y = X[rows][:, columns], y[rows]
+    assert_exact(model, X, y, y + 1.0)
+    assert_allclose(model.decision_function(lazy).compute(), model.decision_function(X))
+    assert model.score(lazy, labels) == model.score(X, y)
+
+
+def test_an_ordinary_estimator_computes_input_of_unknown_size(client):
+    X, y = blobs(100)
+    frame, expected = dd.from_array(X, chunksize=30), gpusvm.SVC().fit(X, y).dual_coef_
+    for lazy in (frame, frame.values):
+        assert_array_equal(gpusvm.SVC().fit(lazy, y).dual_coef_, expected)
+
+
 def test_the_model_needs_no_dask(client, tmp_path):
     X, y = blobs(300)
     model = SVC().fit(chunked(X), y)

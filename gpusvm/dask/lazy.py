@@ -28,7 +28,13 @@ def in_row_chunks(X: Any) -> Any:
             "X must be a two-dimensional Dask array or a Dask data frame, and is a "
             f"{type(X).__name__} with ndim={getattr(X, 'ndim', None)}."
         )
-    return X if is_table(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
+    if is_table(X) or X.numblocks[1] == 1:
+        return X
+    import dask.array as da
+
+    # Unlike rechunk, this needs no sizes.
+    width = {"k": (X.shape[1],)}
+    return da.blockwise(as_scipy, "ik", X, "ij", new_axes=width, concatenate=True, meta=X._meta)
 
 
 def as_scipy(chunk: Any) -> Any:
@@ -75,7 +81,8 @@ def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
 
         check_is_fitted(self)
         X = in_row_chunks(X)
-        validate_data(self, X._meta if is_table(X) else X, reset=False, skip_check_array=True)
+        if is_table(X) or not np.isnan(X.shape[1]):  # else only the chunks can be checked
+            validate_data(self, X._meta if is_table(X) else X, reset=False, skip_check_array=True)
         X = X.astype(np.float64).to_dask_array() if is_table(X) else X
         model = copy(self)  # a later fit must not change this result
         vars(model).pop("feature_names_in_", None)

@@ -62,12 +62,13 @@ def on_host(array: Any) -> Any:
 
 
 def _within_limits(shape: tuple[int, ...]) -> bool:
-    """A size that Dask does not know yet is NaN, and passes."""
-    return not (shape[0] > _MOST_ROWS or shape[1] > _MOST_FEATURES)
+    return shape[0] <= _MOST_ROWS and shape[1] <= _MOST_FEATURES
 
 
 def check_size(shape: tuple[int, ...]) -> None:
-    if len(shape) == 2 and not _within_limits(shape):
+    """A size that Dask does not know yet is NaN or lazy, and passes."""
+    known = tuple(each if isinstance(each, int | np.integer) else 0 for each in shape)
+    if len(shape) == 2 and not _within_limits(known):
         raise ValueError(
             f"X is {shape[0]:,} x {shape[1]:,}; the limit is {_MOST_ROWS:,} x {_MOST_FEATURES:,}."
         )
