@@ -1,6 +1,7 @@
 """How much host memory a fit may use."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,11 @@ _DENSE_ENOUGH = 0.25
 _SHARE_OF_AVAILABLE = 0.25
 _MOST_OF_AVAILABLE = 0.75
 _ASSUMED_AVAILABLE = 2 << 30  # where the system does not say
+_NEVER_OVERCOMMIT = "2"
+
+# The limits of ``ulimit -v`` and ``ulimit -d``, and the lines of the process's status that count
+# against them.
+_USAGE = {"address space": "VmSize:", "data size": "VmData:"}
 
 # The control-group files of each version: the mount, the limit, the usage, and the line of
 # memory.stat for file cache, which counts as usage but is given back on demand.
@@ -44,17 +50,26 @@ def dense_if_cheap(X: Matrix, cache_bytes: int | None = None) -> Matrix:
 
 
 def available_bytes(root: Path = Path("/")) -> int:
-    """What the machine can still give, within the limits of this process's container."""
-    return max(min([_machine_room(root), *_container_rooms(root)]), 0)
+    """What the machine can still give, within the limits of this process and of its container."""
+    return max(min([*_machine_rooms(root), *_process_rooms(root), *_container_rooms(root)]), 0)
 
 
-def _machine_room(root: Path) -> int:
-    kibibytes = _table(root / "proc/meminfo").get("MemAvailable:")
-    if kibibytes is not None:
-        return kibibytes * 1024
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    return _ASSUMED_AVAILABLE
+def _machine_rooms(root: Path) -> Iterator[int]:
+    kibibytes = _table(root / "proc/meminfo")
+    if "MemAvailable:" in kibibytes:
+        yield kibibytes["MemAvailable:"] * 1024
+    elif hasattr(os, "sysconf"):
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    else:
+        yield _ASSUMED_AVAILABLE
+    if _text(root / "proc/sys/vm/overcommit_memory").strip() == _NEVER_OVERCOMMIT:
+        yield (kibibytes["CommitLimit:"] - kibibytes["Committed_AS:"]) * 1024
+
+
+def _process_rooms(root: Path) -> Iterator[int]:
+    limits = _text(root / "proc/self/limits")
+    for name, limit in re.findall(r"Max (address space|data size) +(\d+)", limits):
+        yield int(limit) - _table(root / "proc/self/status").get(_USAGE[name], 0) * 1024
 
 
 def _container_rooms(root: Path) -> Iterator[int]:
@@ -72,7 +87,8 @@ def _container_rooms(root: Path) -> Iterator[int]:
 
 
 def _table(path: Path) -> dict[str, int]:
-    return {name: int(value) for name, value, *_ in map(str.split, _text(path).splitlines())}
+    """The lines that give a number after their name."""
+    return {name: int(value) for name, value in re.findall(r"(?m)^(\S+)[ \t]+(\d+)\b", _text(path))}
 
 
 def _text(path: Path) -> str:

@@ -8,7 +8,7 @@ from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.lazy_block import Source, fetch_lines, open_block
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.shared import SharedValues
-from gpusvm.backends.cpu.simd import as_much_as_possible
+from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.values import KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, padded_to, round_up
 
@@ -28,9 +28,7 @@ class Scratch:
         allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
         self._side = min(self._wanted_sizes(size)[1], math.isqrt(allowed) // _GRAIN * _GRAIN)
         all_rows = round_up(size, _GRAIN) ** 2 if values.worth_caching else 0
-        memory = as_much_as_possible(
-            self._side**2, min(self._side**2 + all_rows, allowed), values.dtype
-        )
+        memory = aligned_empty(min(self._side**2 + all_rows, allowed), values.dtype)
         self.block, self._spare = np.split(memory, [self._side**2])
         self._block_rows: Array = np.empty(0)
         self._cache: RowCache | None = None

@@ -9,7 +9,7 @@ from gpusvm.backends.cpu.cache import Lines
 from gpusvm.backends.cpu.lazy_block import Source
 from gpusvm.backends.cpu.points import KERNEL_FUNCTION_COST, Points
 from gpusvm.backends.cpu.products import TERMS, add_values_of_products
-from gpusvm.backends.cpu.simd import aligned_empty, as_much_as_possible
+from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues
 from gpusvm.core.arrays import Array, round_up
@@ -28,7 +28,7 @@ class ProductTable:
         products, n_rows = KernelValues(Kernel(LINEAR), points), len(points.norms)
         self.stride = round_up(n_rows, products.lanes)
         size = min(self.stride**2, budget // products.dtype.itemsize)
-        self.stored = as_much_as_possible(0, size, products.dtype)
+        self.stored = aligned_empty(size, products.dtype)
         self._lines = Lines(products, np.arange(n_rows, dtype=np.int32), self.stored)
         self.holds_all = self._lines.capacity >= self.stride
         self.line_starts = np.full(n_rows, -1)

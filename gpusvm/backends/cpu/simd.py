@@ -8,7 +8,6 @@ from the start of a contiguous array and are not checked.
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,18 +46,6 @@ def aligned_empty(size: int, dtype: DTypeLike) -> Array:
     raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + n_bytes].view(dtype)
-
-
-def as_much_as_possible(least: int, wanted: int, dtype: np.dtype) -> Array:
-    """A limit on address space, such as ``ulimit -v``, shows only when memory is asked for."""
-    size = wanted
-    while size > least:
-        with suppress(MemoryError):
-            if size < wanted:
-                np.empty(2 * size, dtype)  # once refused, leave as much again
-            return aligned_empty(size, dtype)
-        size //= 2
-    return aligned_empty(least, dtype)
 
 
 class VectorType(types.Type):
