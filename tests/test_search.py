@@ -236,7 +236,7 @@ def test_a_bad_candidate_does_not_end_the_search(model, grid, cause):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [(np.nan, "contains NaN"), (0.0, "requires y to be passed")]
+    ("change", "cause"), [(np.nan, "contains NaN"), (0.0, "required positional argument: 'y'")]
 )
 def test_bad_input_is_named(change, cause):
     X, y = blobs(30)

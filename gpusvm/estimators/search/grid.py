@@ -2,6 +2,7 @@
 
 import time
 from collections import ChainMap
+from itertools import chain
 from typing import Any, Self
 
 from joblib import effective_n_jobs
@@ -16,6 +17,7 @@ from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params, _num_samples
 
+from gpusvm.core.arrays import Array
 from gpusvm.estimators.inputs import on_host
 from gpusvm.estimators.search.scoring import Record, Scoring
 from gpusvm.estimators.search.trials import numbered_splits
@@ -37,42 +39,62 @@ class GridSearchCV(model_selection.GridSearchCV):
         estimators = [
             clone(self.estimator).set_params(**clone(each, safe=False)) for each in candidates
         ]
-        for_estimator = {name: value for name, value in params.items() if name != "groups"}
-        sharing = candidates and all(shares(each, for_estimator) for each in estimators)
-        if not sharing or getattr(self, "_skl_callbacks", None):
+        host_params = {name: on_host(value) for name, value in params.items()}
+        for_estimator = {name: value for name, value in host_params.items() if name != "groups"}
+        sharing = candidates and all(shares(each, X, for_estimator) for each in estimators)
+        is_customised = type(self)._run_search is not GridSearchCV._run_search
+        if not sharing or is_customised or getattr(self, "_skl_callbacks", None):
             return super().fit(X, y, **params)
 
         scorer, refit_metric = self._get_scorers()
-        rows, y = indexable(on_host(X), on_host(y))
-        routed = self._get_routed_params_for_fit(
-            _check_method_params(rows, {name: on_host(value) for name, value in params.items()})
-        )
-        splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = numbered_splits(
-            splitter.split(rows, y, **routed.splitter.split), _num_samples(rows)
-        )
-        if not splits:
-            raise ValueError("No fits were performed. Was the CV iterator empty?")
+        host = on_host(X)
+        rows, y = indexable(host, on_host(y))
+        routed = self._get_routed_params_for_fit(_check_method_params(rows, host_params))
+        splits = self._splits(rows, y, routed.splitter.split)
         scoring = Scoring(scorer, routed.scorer.score, self.error_score, self.return_train_score)
         plan = Plan(candidates, estimators, splits, routed.estimator.fit, scoring)
         with Counter(len(candidates) * len(splits), self.verbose) as counter:
             records = self._evaluate(plan, rows, y, counter)
-        self._summarise(plan, [records[cell] for cell in sorted(records)], refit_metric)
-        if self.refit:
-            self._refit(estimators[self.best_index_], X, y, routed.estimator.fit)
+        self._summarise(plan, records, refit_metric)
+        if self.refit:  # rows that are on a GPU are used there
+            best = estimators[self.best_index_]
+            self._refit(best, rows if host is X else X, y, routed.estimator.fit)
         return self
 
-    def _evaluate(self, plan: Plan, X: Any, y: Any, counter: Counter) -> dict[Cell, Record]:
+    def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> list[tuple[Array, Array]]:
+        splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        expected = splitter.get_n_splits(X, y, **params)
+        splits = numbered_splits(splitter.split(X, y, **params), _num_samples(X))
+        if len(splits) != expected:
+            raise ValueError(
+                "cv.split and cv.get_n_splits return inconsistent results. "
+                f"Expected {expected} splits, got {len(splits)}"
+            )
+        if not splits:
+            raise ValueError("No fits were performed. Was the CV iterator empty?")
+        return splits
+
+    def _evaluate(self, plan: Plan, X: Any, y: Any, counter: Counter) -> list[Record]:
         """One matrix already uses all of this machine's cores, so only remote workers divide it."""
-        backend, workers = get_active_backend()[0], effective_n_jobs(self.n_jobs)
-        is_local = isinstance(backend, LokyBackend | ThreadingBackend)
+        workers = effective_n_jobs(self.n_jobs)
+        is_local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
         units = plan.units(1 if is_local else workers)
         if (workers := min(workers, len(units))) == 1:
-            return dict(ChainMap(*(plan.run(X, y, unit, tick=counter.add) for unit in units)))
-        return_as = "generator" if backend.supports_return_generator else "list"
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as=return_as)
+            records = dict(ChainMap(*(plan.run(X, y, unit, tick=counter.add) for unit in units)))
+        else:
+            records = self._spread(
+                [delayed(plan.run)(X, y, each, workers) for each in units], counter
+            )
+        cells = sorted(chain(*units))
+        alone = [delayed(plan.run_alone)(X, y, cell) for cell in cells if cell not in records]
+        records |= self._spread(alone, counter)
+        return [records[cell] for cell in cells]
+
+    def _spread(self, tasks: list[Any], counter: Counter) -> dict[Cell, Record]:
+        return_as = "generator" if get_active_backend()[0].supports_return_generator else "list"
+        n_jobs = self.n_jobs if len(tasks) > 1 else 1
         records: dict[Cell, Record] = {}
-        for some in parallel(delayed(plan.run)(X, y, unit, workers) for unit in units):
+        for some in Parallel(n_jobs, pre_dispatch=self.pre_dispatch, return_as=return_as)(tasks):
             records |= some
             counter.add(len(some))
         return records

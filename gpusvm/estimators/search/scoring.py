@@ -1,7 +1,6 @@
-"""Scoring the fits of a search, with scikit-learn's records and its handling of failures."""
+"""Scoring the fits of a search, in scikit-learn's records."""
 
 import time
-import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +27,11 @@ class Scoring:
     error_score: float | str
     on_train: bool
 
+    @property
+    def reuses_rows(self) -> bool:
+        """Whether the plain loop passes one array through the estimator more than once."""
+        return self.on_train or isinstance(self.scorer, _MultimetricScorer)
+
     def wanted(self, train: Array, test: Array) -> tuple[Array, ...]:
         return (test, train) if self.on_train else (test,)
 
@@ -35,11 +39,6 @@ class Scoring:
         """``wanted`` counts in the rows of ``y`` and of the parameters."""
         record: Record = {"fit_time": outcome.seconds, "score_time": 0.0, "fit_error": None}
         names = ("test_scores", "train_scores")[: len(wanted)]
-        if outcome.error:
-            if self.error_score == "raise":
-                raise outcome.error
-            record["fit_error"] = "".join(traceback.format_exception(outcome.error))
-            return record | {name: self._failed() for name in names}
         for name, rows, given in zip(names, wanted, outcome.inputs, strict=True):
             started = time.perf_counter()
             params = {key: take(value, rows) for key, value in self.params.items()}
@@ -48,8 +47,3 @@ class Scoring:
             )
             record["score_time"] = record["score_time"] or time.perf_counter() - started
         return record
-
-    def _failed(self) -> Any:
-        if isinstance(self.scorer, _MultimetricScorer):
-            return dict.fromkeys(self.scorer._scorers, self.error_score)
-        return self.error_score

@@ -1,9 +1,14 @@
-"""Fitting many models on parts of one data set, as batches over one kernel matrix."""
+"""Fitting many models on parts of one data set, as batches over one kernel matrix.
+
+Only a fit that is sure to end where a lone fit would has an outcome. The others, and any that fail,
+are left to the caller's plain loop, which also gives their errors and warnings.
+"""
 
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +19,7 @@ from sklearn.base import clone, is_classifier
 from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import SideBySide
 from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
 from gpusvm.estimators.base import KernelMachine
 from gpusvm.estimators.fitted import Decisions
 from gpusvm.estimators.inputs import fitting, read_rows, read_targets
@@ -24,6 +30,7 @@ from gpusvm.estimators.search.trials import (
     Trial,
     chain_key,
     cut,
+    neighbourly_order,
     place_on_path,
     size_of,
     take,
@@ -33,58 +40,65 @@ from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Setting, train_together
 from gpusvm.training.kernel_setup import Solvers
 from gpusvm.training.scores import decision_values
+from gpusvm.training.warm_start import is_convex
 
 _MOST_DECISIONS = 1 << 24  # of one model at once; past it, prediction goes in chunks as usual
 _FITS_PER_BATCH = 256
+_STEP_MARGIN = 4  # another path may take this many times the steps
 _WORTH_A_THREAD = 2048  # variables; smaller fits spend their time in Python
 
 
 class SharedFits:
-    """``order`` lists the rows so that those used together are neighbours, which reads faster.
+    """Unless ``whole``, the models have no vectors, and can only be given their outcome's inputs.
 
-    Unless ``whole``, the models have no vectors, and can only be given their outcome's inputs.
+    Whole models come with no inputs, and take the caller's own rows.
     ``rivals`` is how many of these may be at work in this machine's memory.
     """
 
-    def __init__(
-        self,
-        X: Any,
-        like: KernelMachine,
-        n_fits: int,
-        whole: bool,
-        order: Array | None = None,
-        rivals: int = 1,
-    ) -> None:
-        reader = clone(like)
-        self._X, self._rows = X, read_rows(reader, X, reset=True)
-        self._features = {k: v for k, v in vars(reader).items() if k.endswith("_in_")}
-        self._places = np.arange(self._rows.shape[0], dtype=np.int32)
-        if order is not None:
-            self._places[order], self._rows = self._places.copy(), self._rows[order]
-        self._n_fits, self._whole, self._lock = n_fits, whole, threading.Lock()
-        self._rivals = rivals
+    def __init__(self, X: Any, n_fits: int, whole: bool, rivals: int = 1) -> None:
+        self._X, self._n_fits, self._whole, self._rivals = X, n_fits, whole, rivals
+        self._rows: Matrix = None
         self._home: tuple[str, int | None] | None = None
+        self._lock = threading.Lock()
 
     def run(self, trials: Sequence[Trial], consume: Callable[[Outcome], object]) -> None:
         """Hand over the outcomes one at a time, in the order that shares most."""
         self._trials, self._consume = trials, consume
-        families: dict[Any, dict[Any, Chain]] = defaultdict(dict)
-        for k, (model, _, _, train, _) in enumerate(trials):
-            try:
-                with fitting(model):
-                    solvers = self._solvers_for(model)
-                    kernel = solvers.kernel(model._kernel_parameters(), self._places[train])
-            except Exception as error:
-                consume(Outcome(k, 0.0, error))
-                continue
-            frame = kernel[0].kind, kernel[0].by_differences
-            chains = families[model.device, model._settings(), type(model), frame]
-            chains.setdefault((kernel, chain_key(trials[k])), Chain(kernel, [])).waiting.append(k)
         try:
-            for chains in families.values():
-                self._run_family(list(chains.values()))
+            for chains in self._families():
+                with suppress(Exception):
+                    self._run_family(chains)
         finally:
             del self._trials, self._consume
+
+    def _families(self) -> list[list[Chain]]:
+        """The chains that may be solved together."""
+        families: dict[Any, dict[Any, Chain]] = defaultdict(dict)
+        try:
+            self._read()
+        except Exception:
+            return []
+        for k, trial in enumerate(self._trials):
+            with suppress(Exception), fitting(model := trial.model):
+                if not is_convex(parameters := model._kernel_parameters()):
+                    continue  # its optimum depends on the path, which sharing changes
+                kernel = self._solvers_for(model).kernel(parameters, self._places[trial.train])
+                frame, key = (kernel[0].kind, kernel[0].by_differences), (kernel, chain_key(trial))
+                chains = families[model.device, model._settings(), type(model), frame]
+                chains.setdefault(key, Chain(kernel, [])).waiting.append(k)
+        return [list(chains.values()) for chains in families.values()]
+
+    def _read(self) -> None:
+        """Rows that are used together become neighbours, which reads faster."""
+        if self._rows is not None:
+            return
+        reader = clone(self._trials[0].model)
+        rows = read_rows(reader, self._X, reset=True)
+        self._features = {"n_features_in_": rows.shape[1], "_callable": None}
+        if self._whole and hasattr(reader, "feature_names_in_"):
+            self._features["feature_names_in_"] = reader.feature_names_in_
+        order = neighbourly_order(self._trials, rows.shape[0])
+        self._places, self._rows = np.argsort(order).astype(np.int32), rows[order]
 
     def _solvers_for(self, model: KernelMachine) -> Solvers:
         home = model.device, model._settings().cache_bytes
@@ -141,45 +155,48 @@ class SharedFits:
         for chain in chains:
             trial = self._trials[k := chain.waiting.pop(0)]
             setting = Setting(solver, self._places[trial.train], chain.last)
-            try:
+            with suppress(Exception):
                 model = clone(trial.model)
                 runs.append(self._job(model, trial)(setting))
                 ready.append((k, model, chain, setting))
-            except Exception as error:
-                self._hand_over(Outcome(k, 0.0, error))
         fits = train_together(solver, runs)
         seconds = (time.perf_counter() - started) / len(chains)
         for (k, model, chain, setting), fit in zip(ready, fits, strict=True):
-            try:
+            chain.last = None
+            with suppress(Exception):
+                if not _is_settled(fit, model):
+                    continue
                 shape = len(self._trials[k].train), self._rows.shape[1]
                 model._judge(fit)
                 model._adopt(fit, solver.kernel, shape, self._solvers.backend.name)
                 inputs = self._inputs(model, fit, setting, self._trials[k].wanted)
-                outcome = Outcome(k, seconds, None, model, inputs)
-                chain.last = fit if chain.waiting and not model.fit_status_ else None
-            except Exception as error:
-                outcome = Outcome(k, seconds, error)
-            self._hand_over(outcome)
-
-    def _hand_over(self, outcome: Outcome) -> None:
-        with self._lock:
-            self._consume(outcome)
+                chain.last = fit if chain.waiting else None
+                with self._lock:
+                    self._consume(Outcome(k, seconds, model, inputs))
 
     def _job(self, model: KernelMachine, trial: Trial) -> Job:
         targets, weights = (take(each, trial.train) for each in (trial.y, trial.weights))
         if not isinstance(model, OneClassSVM):
             targets = read_targets(model, trial.train, targets, not is_classifier(model))
-        model.__dict__.update(self._features, _callable=None)
+        model.__dict__.update(self._features)
         return model._job(targets, weights, (len(trial.train), self._rows.shape[1]))
 
     def _inputs(
         self, model: KernelMachine, fit: Fit, setting: Setting, wanted: tuple[Array, ...]
     ) -> list[Any]:
+        if not all(map(len, wanted)):
+            raise ValueError("There are no rows to predict.")
         support = setting.in_matrix(fit.support)
         if self._whole or max(map(len, wanted)) * len(fit.intercepts) > _MOST_DECISIONS:
             model._keep_vectors(self._rows, support)
-            return [take(self._X, rows) for rows in wanted]
+            return [] if self._whole else [self._rows[self._places[rows]] for rows in wanted]
         values = (
             decision_values(setting.solver, fit, support, self._places[rows]) for rows in wanted
         )
         return [Decisions(model._sign() * each) for each in values]
+
+
+def _is_settled(fit: Fit, model: KernelMachine) -> bool:
+    """Whether it is at the optimum, and so far within any step limit that a lone fit gets there."""
+    limit = None if model.max_iter < 0 else model.max_iter // _STEP_MARGIN
+    return fit.verdict(model.tol, limit, getattr(model, "C", None)) is None

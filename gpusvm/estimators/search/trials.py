@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import _num_samples
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
@@ -18,14 +19,18 @@ from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.training.fit import Fit
 
 
-def can_share(model: Any) -> bool:
-    """A subclass may fit or predict in its own way, and a given matrix has nothing to compute."""
+def can_share(model: Any, X: Any, weights: Any) -> bool:
+    """A subclass may fit or predict in its own way, and a given matrix has nothing to compute.
+
+    Weights of another length than X reach each fit uncut.
+    """
     return (
         type(model) in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
-        and not callable(model.kernel)
+        and isinstance(model.kernel, str)
         and model.kernel != "precomputed"
         and not (model.history or model.checkpoint)
         and not get_config()["enable_metadata_routing"]
+        and np.shape(weights)[:1] in ((), (_num_samples(X),))
     )
 
 
@@ -42,9 +47,8 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     trial: int
     seconds: float
-    error: Exception | None
-    model: Any = None
-    inputs: Sequence[Any] = ()  # what to give the model for each of the wanted sets
+    model: Any
+    inputs: Sequence[Any]  # what to give the model for each of the wanted sets
 
 
 @dataclass
@@ -62,7 +66,7 @@ def take(values: Any, rows: Array) -> Any:
 
 
 def chain_key(trial: Trial) -> tuple[Any, ...]:
-    """With a step limit the result depends on the start, so each such fit starts cold."""
+    """A fit with a step limit starts cold, so that its steps show how near the limit it is."""
     parameters = vars(trial.model)
     path = None if parameters["max_iter"] >= 0 else "C" if "C" in parameters else "nu"
     others = repr([value for name, value in parameters.items() if name != path])
@@ -105,10 +109,10 @@ def numbered_splits(splits: Iterable[tuple[Any, Any]], n_rows: int) -> list[tupl
 
 
 def neighbourly_order(trials: Sequence[Trial], n_rows: int) -> Array:
-    """By class, and then by the first trial that holds the row out."""
-    keys = np.zeros((2, n_rows), np.int64)
-    for k in reversed(range(len(trials))):
-        keys[0, trials[k].wanted[0]] = k
-    if is_classifier(trials[0].model) and np.shape(trials[0].y) == (n_rows,):
-        keys[1] = _class_numbers(trials[0].y)
+    """By class, and then by the first trial that does not train on the row."""
+    keys, first = np.zeros((2, n_rows), np.int64), trials[0]
+    for k, trial in reversed(list(enumerate(trials))):
+        keys[0, np.bincount(trial.train, minlength=n_rows) == 0] = k + 1
+    if is_classifier(first.model) and np.shape(first.y) == (n_rows,):
+        keys[1] = _class_numbers(first.y)
     return np.lexsort(keys)

@@ -8,26 +8,21 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
+from sklearn.model_selection._validation import _fit_and_score
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import _check_method_params, _num_samples
+from sklearn.utils.metaestimators import _safe_split
 
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.inputs import on_host
 from gpusvm.estimators.search.scoring import Record, Scoring, reads_only_responses
 from gpusvm.estimators.search.shared_fits import SharedFits
-from gpusvm.estimators.search.trials import (
-    Outcome,
-    Trial,
-    can_share,
-    neighbourly_order,
-    take,
-)
+from gpusvm.estimators.search.steps import through_steps
+from gpusvm.estimators.search.trials import Outcome, Trial, can_share, take
 
 
 class Cell(NamedTuple):
@@ -71,64 +66,66 @@ class Plan:
         workers: int = 1,
         tick: Callable[[], None] = lambda: None,
     ) -> dict[Cell, Record]:
+        """The records of those cells whose fits could be shared."""
         first, started = self.estimators[cells[0].candidate], time.perf_counter()
         whole = not reads_only_responses(self.scoring.scorer)
+        try:
+            earlier, rows, trials = self._trials(X, y, cells, whole)
+        except Exception:  # the plain loop tells a failed fit from a failed score
+            return {}
+        shared_seconds = (time.perf_counter() - started) / len(cells)
         records: dict[Cell, Record] = {}
 
         def consume(outcome: Outcome) -> None:
             cell = cells[outcome.trial]
-            wanted = self.scoring.wanted(*self.splits[cell.split])
-            if whole and type(first) is Pipeline and not outcome.error:
-                pipeline = Pipeline([*earlier, (first.steps[-1][0], outcome.model)])
-                outcome = outcome._replace(
-                    model=pipeline, inputs=[take(X, each) for each in wanted]
-                )
+            train, test = self.splits[cell.split]
+            wanted = self.scoring.wanted(train, test)
+            outcome = outcome._replace(seconds=outcome.seconds + shared_seconds)
+            if whole:
+                model = _with_steps(self.estimators[cell.candidate], earlier, outcome.model)
+                inputs = [_safe_split(first, X, None, each, train)[0] for each in wanted]
+                outcome = outcome._replace(model=model, inputs=inputs)
             records[cell] = self.scoring.record(outcome, y, wanted)
             tick()
 
-        try:
-            earlier, rows, trials = self._trials(X, y, cells)
-            order = neighbourly_order(trials, _num_samples(rows))
-            rivals = min(workers, os.cpu_count() or 1)
-            fits = SharedFits(rows, trials[0].model, len(trials), whole, order, rivals)
-        except Exception as error:
-            for k in range(len(cells)):
-                consume(Outcome(k, 0.0, error))
-            return records
-        shared_seconds = (time.perf_counter() - started) / len(cells)
-        fits.run(trials, lambda each: consume(each._replace(seconds=each.seconds + shared_seconds)))
+        SharedFits(rows, len(trials), whole, min(workers, os.cpu_count() or 1)).run(trials, consume)
         return records
 
-    def _trials(self, X: Any, y: Any, cells: list[Cell]) -> tuple[list[Any], Any, list[Trial]]:
-        """The fitted earlier steps, the rows that they give, and the trials on those rows."""
-        first, earlier, splits = (
-            self.estimators[cells[0].candidate],
-            [],
-            dict(enumerate(self.splits)),
+    def run_alone(self, X: Any, y: Any, cell: Cell) -> dict[Cell, Record]:
+        """As scikit-learn's loop does it."""
+        record = _fit_and_score(
+            clone(self.estimators[cell.candidate]),
+            X,
+            y,
+            train=self.splits[cell.split][0],
+            test=self.splits[cell.split][1],
+            scorer=self.scoring.scorer,
+            verbose=0,
+            parameters=None,
+            fit_params=self.fit_params,
+            score_params=self.scoring.params,
+            return_train_score=self.scoring.on_train,
+            return_times=True,
+            error_score=self.scoring.error_score,
         )
+        return {cell: record}
+
+    def _trials(
+        self, X: Any, y: Any, cells: list[Cell], whole: bool
+    ) -> tuple[list[Any], Any, list[Trial]]:
+        """The fitted earlier steps, the rows that they give, and the trials on those rows."""
+        first, earlier = self.estimators[cells[0].candidate], []
         params = dict(self.fit_params)
-        weights = on_host(params.pop(f"{_prefix_of(first)}sample_weight", None))
+        weights = params.pop(f"{_prefix_of(first)}sample_weight", None)
+        places = {s: (each[0], self.scoring.wanted(*each)) for s, each in enumerate(self.splits)}
         if _has_earlier_steps(first):
-            train, test = self.splits[cells[0].split]
-            steps = clone(first[:-1])
-            params = _check_method_params(X, params, train)
-            X = _stacked(
-                steps.fit_transform(take(X, train), take(y, train), **params),
-                steps.transform(take(X, test)),
-            )
-            y, weights = (take(each, np.append(train, test)) for each in (y, weights))
-            own = np.split(np.arange(len(train) + len(test)), [len(train)])
-            earlier, splits = steps.steps, {cells[0].split: (own[0], own[1])}
-        trials = [
-            Trial(
-                last_step(self.estimators[c]),
-                y,
-                weights,
-                splits[s][0],
-                self.scoring.wanted(*splits[s]),
-            )
-            for c, s in cells
-        ]
+            train, wanted = places[split := cells[0].split]
+            fold = through_steps(first, X, y, params, train, () if whole else wanted)
+            if fold.in_place and self.scoring.reuses_rows:
+                raise ValueError("Each use of the rows would alter them for the next.")
+            earlier, X, places = fold.steps, fold.rows, {split: (fold.train, fold.wanted)}
+            y, weights = take(y, fold.origins), take(weights, fold.origins)
+        trials = [Trial(last_step(self.estimators[c]), y, weights, *places[s]) for c, s in cells]
         return earlier, X, trials
 
 
@@ -137,9 +134,11 @@ def last_step(estimator: Any) -> Any:
     return estimator.steps[-1][1] if type(estimator) is Pipeline and estimator.steps else estimator
 
 
-def shares(estimator: Any, fit_params: dict[str, Any]) -> bool:
-    own = _prefix_of(estimator) if can_share(last_step(estimator)) else None
-    return own is not None and all(
+def shares(estimator: Any, X: Any, fit_params: dict[str, Any]) -> bool:
+    if getattr(estimator, "transform_input", None) is not None:  # only metadata routing allows it
+        return False
+    own = _prefix_of(estimator)
+    return can_share(last_step(estimator), X, fit_params.get(f"{own}sample_weight")) and all(
         name == f"{own}sample_weight"
         or (_has_earlier_steps(estimator) and "__" in name and not name.startswith(own))
         for name in fit_params
@@ -152,10 +151,13 @@ def _has_earlier_steps(estimator: Any) -> bool:
 
 def _prefix_of(estimator: Any) -> str:
     """Of the last step's parameters."""
-    return f"{estimator.steps[-1][0]}__" if type(estimator) is Pipeline else ""
+    return "" if last_step(estimator) is estimator else f"{estimator.steps[-1][0]}__"
 
 
-def _stacked(upper: Any, lower: Any) -> Any:
-    if sparse.issparse(upper) or sparse.issparse(lower):
-        return sparse.vstack([upper, lower], format="csr")
-    return np.concatenate([on_host(upper), on_host(lower)])
+def _with_steps(estimator: Any, earlier: list[Any], model: Any) -> Any:
+    """The estimator as if fitted. It has its own steps, since a scoring function may alter them."""
+    if type(estimator) is not Pipeline:
+        return model
+    pipeline = copy(estimator)
+    pipeline.steps = [*deepcopy(earlier), (estimator.steps[-1][0], model)]
+    return pipeline

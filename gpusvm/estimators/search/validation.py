@@ -1,16 +1,19 @@
 """``cross_val_predict`` and ``permutation_test_score``, on shared kernel values."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection._validation import _shuffle
+from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import check_random_state, indexable
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _num_samples
 
 from gpusvm.core.arrays import Array
@@ -21,11 +24,12 @@ from gpusvm.estimators.search.trials import (
     Outcome,
     Trial,
     can_share,
-    neighbourly_order,
     numbered_splits,
     take,
 )
 from gpusvm.solver.progress import Counter
+
+Question = Callable[[Any, Any, Any], Any]
 
 _METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _LABELS_AT_ONCE = 1 << 18
@@ -45,21 +49,20 @@ def cross_val_predict(
     method: str = "predict",
 ) -> Array:
     """``sklearn.model_selection.cross_val_predict``; the folds of a kernel model are one batch."""
-    if _shares(estimator, params) and method in _METHODS:
-        X, y, groups = indexable(on_host(X), on_host(y), groups)
+    if _shares(estimator, X, params) and method in _METHODS:
+        X, y = indexable(on_host(X), on_host(y))
         splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
         cv = numbered_splits(splitter.split(X, y, groups), _num_samples(X))
         tested = np.concatenate([test for _, test in cv])
-        if _folds_have_all_classes(estimator, y, cv) and np.array_equal(
-            np.sort(tested), np.arange(_num_samples(X))
-        ):
-            weights = (params or {}).get("sample_weight")
-            trials = [Trial(estimator, y, weights, train, (test,)) for train, test in cv]
-            fits = SharedFits(X, estimator, len(cv), False, neighbourly_order(trials, len(tested)))
+        is_partition = np.array_equal(np.sort(tested), np.arange(_num_samples(X)))
+        by_class = method != "predict" and y is not None
+        if is_partition and (not by_class or _folds_have_all_classes(estimator, y, cv)):
+            # scikit-learn numbers the classes first, so class_weight goes by those numbers.
+            y = LabelEncoder().fit_transform(y) if by_class else y
+            trials = [Trial(estimator, y, _weights(params), train, (test,)) for train, test in cv]
             with Counter(len(trials), verbose) as counter:
-                answers = _ask(
-                    fits, trials, counter, lambda model, rows, _: getattr(model, method)(rows)
-                )
+                asker = _Asker(X, len(cv), False, Parallel(n_jobs, pre_dispatch=pre_dispatch))
+                answers = asker.ask(trials, counter, partial(_response, method))
             return np.concatenate(answers)[np.argsort(tested)]
     options = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
     return model_selection.cross_val_predict(
@@ -86,7 +89,7 @@ def permutation_test_score(
     For a kernel model, all fits share one table of inner products.
     """
     is_count = isinstance(n_permutations, Integral) and n_permutations > 0
-    if not (_shares(estimator, params) and is_count and y is not None):
+    if not (_shares(estimator, X, params) and is_count and y is not None):
         options = {"n_jobs": n_jobs, "verbose": verbose, "scoring": scoring, "params": params}
         return model_selection.permutation_test_score(
             estimator,
@@ -101,7 +104,7 @@ def permutation_test_score(
     X, y, groups = indexable(on_host(X), on_host(y), groups)
     splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
     scorer, random = check_scoring(estimator, scoring), check_random_state(random_state)
-    weights = (params or {}).get("sample_weight")
+    weights = _weights(params)
     n_fits = (n_permutations + 1) * splitter.get_n_splits(X, y, groups)
 
     def all_trials() -> Iterator[tuple[int, Trial]]:
@@ -110,45 +113,65 @@ def permutation_test_score(
             for train, test in numbered_splits(splitter.split(X, labels, groups), len(y)):
                 yield k, Trial(estimator, labels, weights, train, (test,))
 
-    fits = SharedFits(X, estimator, n_fits, not reads_only_responses(scorer))
+    asker = _Asker(X, n_fits, not reads_only_responses(scorer), Parallel(n_jobs))
     scores: list[list[float]] = [[] for _ in range(n_permutations + 1)]
     waiting, chunk = all_trials(), max(_LABELS_AT_ONCE // len(y), 16)
     with Counter(n_fits, verbose) as counter:
         while some := list(islice(waiting, chunk)):
-            found = _ask(fits, [trial for _, trial in some], counter, scorer)
+            found = asker.ask([trial for _, trial in some], counter, scorer)
             for (k, _), score in zip(some, found, strict=True):
                 scores[k].append(score)
     means = np.array([np.mean(each) for each in scores])
     return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
 
 
-def _shares(estimator: Any, params: dict[str, Any] | None) -> bool:
-    return can_share(estimator) and set(params or ()) <= {"sample_weight"}
+def _weights(params: dict[str, Any] | None) -> Any:
+    return on_host((params or {}).get("sample_weight"))
+
+
+def _shares(estimator: Any, X: Any, params: dict[str, Any] | None) -> bool:
+    return can_share(estimator, X, _weights(params)) and set(params or ()) <= {"sample_weight"}
 
 
 def _folds_have_all_classes(estimator: Any, y: Any, splits: list[tuple[Array, Array]]) -> bool:
     """If not, their columns differ, which scikit-learn mends."""
-    if not is_classifier(estimator):
-        return True
-    return y is not None and all(
-        len(np.unique(take(y, train))) == len(np.unique(y)) for train, _ in splits
+    return (
+        is_classifier(estimator)
+        and np.ndim(y) == 1
+        and all(len(np.unique(take(y, train))) == len(np.unique(y)) for train, _ in splits)
     )
 
 
-def _ask(
-    fits: SharedFits, trials: Sequence[Trial], counter: Counter, question: Callable[..., Any]
-) -> list[Any]:
-    """``question(model, test rows, their targets)`` for each trial. The first failure is raised."""
-    answers = [None] * len(trials)
+def _response(method: str, model: Any, rows: Any, y: Any) -> Array:
+    return getattr(model, method)(rows)
 
-    def consume(outcome: Outcome) -> None:
-        if outcome.error:
-            raise outcome.error
-        trial = trials[outcome.trial]
-        answers[outcome.trial] = question(
-            outcome.model, *outcome.inputs, take(trial.y, *trial.wanted)
-        )
-        counter.add()
 
-    fits.run(trials, consume)
-    return answers
+class _Asker:
+    """Finds ``question(model, test rows, their targets)`` for trials on one data set."""
+
+    def __init__(self, X: Any, n_fits: int, whole: bool, parallel: Parallel) -> None:
+        self._X, self._fits, self._parallel = X, SharedFits(X, n_fits, whole), parallel
+
+    def ask(self, trials: Sequence[Trial], counter: Counter, question: Question) -> list[Any]:
+        """Those that cannot be shared are fitted alone. The first failure is raised."""
+        answers = {}
+
+        def consume(outcome: Outcome) -> None:
+            trial = trials[outcome.trial]
+            (rows,) = outcome.inputs or [take(self._X, *trial.wanted)]
+            answers[outcome.trial] = question(outcome.model, rows, take(trial.y, *trial.wanted))
+            counter.add()
+
+        self._fits.run(trials, consume)
+        if alone := [k for k in range(len(trials)) if k not in answers]:
+            found = self._parallel(delayed(_ask_alone)(self._X, trials[k], question) for k in alone)
+            answers.update(zip(alone, found, strict=True))
+            counter.add(len(alone))
+        return [answers[k] for k in range(len(trials))]
+
+
+def _ask_alone(X: Any, trial: Trial, question: Question) -> Any:
+    model = clone(trial.model).fit(
+        *(take(each, trial.train) for each in (X, trial.y, trial.weights))
+    )
+    return question(model, *(take(each, *trial.wanted) for each in (X, trial.y)))
