@@ -30,7 +30,8 @@ __device__ inline real rbf_value(KernelFunction kernel, real product, real norms
   return distance < noise ? 1 : distance == distance ? exp(-kernel.gamma * distance) : 0;
 }
 
-__device__ inline real other_value(KernelFunction kernel, real product, real norms) {
+// A copy of this for each value of a patch would double the time that a tile takes to compile.
+__device__ __attribute__((noinline)) real other_value(KernelFunction kernel, real product, real norms) {
   if (kernel.kind == LINEAR || kernel.kind == PRECOMPUTED) return product;
   if (kernel.kind == TANIMOTO) return norms - product > 0 ? product / (norms - product) : 1;
   const real argument = fma(kernel.gamma, product, kernel.coef0);
