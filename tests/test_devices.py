@@ -1,143 +1,35 @@
 """Choosing a device, and the CuPy adapter over a stand-in for CuPy."""
 
-import ctypes
 import pickle
 import sys
 import warnings
-from contextlib import nullcontext
-from types import SimpleNamespace
+from importlib import import_module
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from gpusvm import SVC, DeviceError, DeviceWarning
-from gpusvm.backends import choice
-from gpusvm.backends.cuda import driver
-from gpusvm.backends.cuda.programs import all_programs
-from gpusvm.backends.cuda.tuning import tensor_tiles
-from tests.emulator.device import SMALL_CARD, EmulatedDevice, TensorOnDevice
-from tests.support import assert_exact, blobs, run_python
+from gpusvm.backends import choice, reference
+from gpusvm.backends.cuda import driver, installation, staging
+from gpusvm.backends.cuda.points import PlacedRows
+from gpusvm.core.expansion import Expansion
+from tests.emulator.cupy import StandInCupy
+from tests.emulator.device import TensorOnDevice
+from tests.support import KERNELS, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
 X, y = blobs(60)
-PROPERTIES = {
-    "name": b"Emulated GPU",
-    "major": 9,
-    "minor": 0,
-    "totalGlobalMem": 15 << 30,
-    "multiProcessorCount": 2,
-    "sharedMemPerBlockOptin": SMALL_CARD.shared_bytes,
-    "l2CacheSize": 4 << 20,
-}
-PROGRAMS = {each.code: each for each in all_programs(tensor_tiles(SMALL_CARD))}
-
-
-class CUDARuntimeError(RuntimeError):
-    def __init__(self, status):
-        super().__init__(f"CUDA error {status}")
-        self.status = status
-
-
-class StandInCupy:
-    """The calls that the adapter makes, with CuPy's rules: copies land only at a synchronise,
-    memory and kernels belong to the current device, arguments are pointers or size-1 arrays, and
-    shared memory past 48 KiB has to be asked for."""
-
-    def __init__(self, count=2, **options):
-        emulated, pending, current = EmulatedDevice(**options), [], [0]
-        self.emulated, self.current = emulated, current
-        self.stream = SimpleNamespace(synchronize=lambda: land(pending), done=True)
-
-        class Stream:
-            def __init__(self, non_blocking):
-                self.pending, self.device_id = [], current[-1]
-
-            def synchronize(self):
-                land(self.pending)
-
-        class Device(nullcontext):
-            mem_info = property(lambda _: (emulated.free_bytes(), emulated.capacity))
-
-            def __enter__(self):
-                current.append(self.enter_result)
-
-            def __exit__(self, *_):
-                current.pop()
-
-        class MemoryPointer:
-            def __init__(self, memory, offset):
-                assert offset == 0
-                self.memory, self.device_id = memory, current[-1]
-
-            def copy_from_host_async(self, address, size, stream=None):
-                copy = (self.memory._bytes.ctypes.data, ctypes.string_at(address, size), size)
-                assert stream is None or stream.device_id == current[-1]
-                stream.pending.append(copy) if stream else land([copy])
-
-            def copy_to_host_async(self, address, size):
-                pending.append((address, self.memory._bytes.ctypes.data, size))
-
-        def allocate(size):
-            if size > emulated.free_bytes():
-                raise CUDARuntimeError(2)
-            return emulated._allocate(size)
-
-        def land(copies):
-            while copies:
-                ctypes.memmove(*copies.pop())
-
-        def device_count():
-            if count == 0:
-                raise CUDARuntimeError(35)
-            return count
-
-        self.cuda = SimpleNamespace(
-            Device=Device,
-            Memory=allocate,
-            MemoryPointer=MemoryPointer,
-            Stream=Stream,
-            get_current_stream=lambda: self.stream,
-            runtime=SimpleNamespace(
-                CUDARuntimeError=CUDARuntimeError,
-                getDeviceCount=device_count,
-                getDevice=lambda: current[-1],
-                getDeviceProperties=lambda index: PROPERTIES,
-            ),
-        )
-
-    def from_dlpack(self, tensor):
-        assert tensor.__dlpack_device__()[1] == self.current[-1]
-        return tensor._values
-
-    def ascontiguousarray(self, values, dtype):
-        values = np.ascontiguousarray(values, dtype)
-        data = self.cuda.MemoryPointer(self.cuda.Memory(values.nbytes), 0)
-        data.copy_from_host_async(values.ctypes.data, values.nbytes)
-        return SimpleNamespace(data=data, size=values.size)
-
-    def RawKernel(self, code, name):
-        def call(grid, block, args, shared_mem):
-            assert type(grid) is type(block) is tuple
-            assert shared_mem <= call.max_dynamic_shared_size_bytes
-            for arg in args:
-                assert (
-                    arg.size == 1
-                    if isinstance(arg, np.ndarray)
-                    else arg.device_id == self.current[-1]
-                )
-            args = [getattr(arg, "memory", arg) for arg in args]
-            self.emulated._run(PROGRAMS[code], name, grid, *block, shared_mem, args)
-
-        call.shared_size_bytes, call.max_dynamic_shared_size_bytes = 0, 48 << 10
-        return call
 
 
 @pytest.fixture
 def install(monkeypatch):
     monkeypatch.setattr(choice, "_reported", set())
+    monkeypatch.setattr(installation, "suitable_version", lambda: None)
 
     def install(cupy, gpu_present=True, self_test=False):
         monkeypatch.setitem(sys.modules, "cupy", cupy)
+        monkeypatch.setattr(driver, "_opened", {})
         monkeypatch.setattr(driver, "gpu_is_present", lambda: gpu_present)
         if not self_test:
             monkeypatch.setattr(driver, "run_self_test", lambda device: None)
@@ -156,15 +48,43 @@ def test_a_fit_through_the_adapter(install, device, name):
     cupy = install(StandInCupy())
     model = SVC(device=device).fit(X, y)
     assert_exact(model, X, y)
-    assert (model.device_, cupy.current) == (name, [0])
+    assert (model.device_, cupy.emulated.used) == (name, 0)
     assert model.score(X, y) > 0.8
     assert cupy.emulated.launches()["predict"] == 1
+    del model
+    assert (cupy.contexts, cupy.emulated.used) == ({int(name[-1])}, 0)
+
+
+def test_a_card_works_beside_one_that_is_taken_and_leaves_the_current_one(install):
+    cupy = install(StandInCupy(count=3, taken={0}))
+    assert SVC(device="cuda:1").fit(X, y).score(X, y) > 0.8
+    with pytest.raises(DeviceError, match="cuda:0"):
+        SVC(device="cuda").fit(X, y)
+    cupy.cuda.runtime.setDevice(2)
+    assert [SVC(device=each).fit(X, y).device_ for each in ("cuda:1", "cuda")] == [
+        "cuda:1",
+        "cuda:2",
+    ]
+
+
+@pytest.mark.usefixtures("every_job_is_large")
+@pytest.mark.parametrize("kernel", ["prepare", "solve", "count_bands"])
+def test_a_fault_is_an_error_and_later_jobs_avoid_the_card(install, kernel):
+    cupy = install(StandInCupy())
+    model = SVC(device="cuda").fit(X, y)
+    expected, cupy.faulty = model.predict(X), kernel
+    for _ in range(2):
+        with pytest.raises(DeviceError, match=r"cuda:0 has failed \(CUDA error 700"):
+            SVC(device="cuda").fit(X, y)
+    with pytest.warns(DeviceWarning, match="has failed"):
+        assert SVC().fit(X, y).device_ == "cpu"
+    assert (model.predict(X) == expected).all()
 
 
 @pytest.mark.parametrize(
     ("cupy", "device", "cure"),
     [
-        (None, "cuda", r"CuPy cannot be imported.*\[cuda12\].*\[cuda13\]"),
+        (None, "cuda", r"CuPy cannot be imported.*cupy-cuda13x.*cupy-cuda12x"),
         (StandInCupy(count=0), "cuda", "no usable GPU.*NVIDIA driver"),
         (StandInCupy(), "cuda:2", "no cuda:2: CUDA sees 2"),
         (StandInCupy(capacity=0), "cuda", "cannot run a kernel.*0 bytes free"),
@@ -186,11 +106,50 @@ def test_a_device_describes_itself(install):
     )
 
 
-@pytest.mark.parametrize("size", [3, 30_000])
-def test_an_upload_has_landed_before_the_next_call(install, size):
+@pytest.mark.parametrize("size", [3, 30_000, 100_001])
+def test_copies_outlast_the_callers_arrays(install, monkeypatch, size):
+    monkeypatch.setattr(staging, "_HALF_BYTES", 1 << 18)
     install(StandInCupy())
-    device, values = driver.open_device(1), np.arange(size)
-    assert (device.download(device.upload(values)) == values).all()
+    device, values, buffers = driver.open_device(1), np.arange(size), []
+    for _ in range(3):
+        buffers += [device.upload(values), device.empty(size, values.dtype)]
+        device.write(buffers[-1], values)
+        values += 1
+    for k, buffer in enumerate(buffers):
+        assert (device.download(buffer) == np.arange(size) + k // 2).all()
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_dropped_buffer_lasts_until_its_kernel_has_run(install, pooled):
+    install(StandInCupy())
+    device, rows = driver.open_device(0), np.ones((200, 100))
+    device = device.pooled() if pooled else device
+    device.reserve(2.5 * rows.nbytes)  # so that the next rows need the place of the first
+    points = PlacedRows(device, rows).prepare(np.zeros(100), np.float64)
+    following = device.upload(3 * rows)
+    assert (device.download(points.norms) == 100).all()
+    assert (device.download(following) == 3).all()
+
+
+def test_a_chunk_crosses_the_bus_while_the_one_before_is_computed(install):
+    cupy, rows, each = install(StandInCupy(capacity=2_000_000)), blobs(1400, 100)[0], np.arange(10)
+    model = Expansion(KERNELS["rbf"], rows[:10], 10, each, each, each)
+    evaluate = choice.open_backend("cuda").evaluator(model, np.float64)
+    for _ in range(2):  # the first time, the pool is still growing
+        cupy.overtaken, cupy.emulated.log = [], []
+        assert_allclose(evaluate(rows), reference.evaluate(model, rows))
+    assert cupy.overtaken.count("predict") == cupy.emulated.launches()["predict"] - 1 > 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, "bfloat16"])
+def test_half_precision_becomes_float32_on_the_card(install, dtype):
+    cupy = install(StandInCupy())
+    half = X.astype(getattr(import_module("ml_dtypes"), dtype) if dtype == "bfloat16" else dtype)
+    adopted = choice.from_gpu(TensorOnDevice(half))
+    assert adopted.dtype == np.float32
+    assert not cupy.emulated.traffic()
+    assert (adopted.to_host() == half.astype(np.float32)).all()
+    assert choice.from_gpu(TensorOnDevice(half[0])).dtype == np.float32
 
 
 def test_ctrl_c_is_heard_while_the_gpu_is_busy(install, monkeypatch):
@@ -198,11 +157,12 @@ def test_ctrl_c_is_heard_while_the_gpu_is_busy(install, monkeypatch):
         raise KeyboardInterrupt
 
     cupy = install(StandInCupy())
-    cupy.stream.done = False
-    monkeypatch.setattr(driver.time, "sleep", interrupt)
+    cupy.stuck = True
+    monkeypatch.setattr("time.sleep", interrupt)
     with pytest.raises(KeyboardInterrupt):
         SVC(device="cuda").fit(X, y)
-    cupy.stream.done = True
+    cupy.stuck = False
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     assert_exact(SVC(device="cuda").fit(X, y), X, y)
 
 

@@ -58,4 +58,4 @@ def test_the_cpu_takes_gpu_arrays_when_told_to(to_gpu):
 def test_the_rows_never_visit_the_host(emulate, name):
     device, (X, y) = emulate(), blobs(1000, 40, separation=6)
     getattr(gpusvm, name)().fit(TensorOnDevice(X), y).predict(TensorOnDevice(X))
-    assert max(what for event, what in device.log if event != "launch") < X.nbytes / 8
+    assert max(what for event, what in device.traffic() if event != "launch") < X.nbytes / 8

@@ -56,8 +56,9 @@ def test_only_a_few_records_cross_the_bus_between_rounds(emulate):
     device = emulate()
     X, y = blobs(1500, separation=2)
     SVC(device="cuda").fit(X, y)
-    rounds = [k for k, entry in enumerate(device.log) if entry == ("launch", "solve")]
-    during = device.log[rounds[0] : rounds[-1]]
+    log = device.traffic()
+    rounds = [k for k, entry in enumerate(log) if entry == ("launch", "solve")]
+    during = log[rounds[0] : rounds[-1]]
     assert device.launches()["shrink"] > 0
     assert max(what for event, what in during if event != "launch") <= record("Report").itemsize
     assert sum(event == "download" for event, _ in during) <= len(rounds) / 2

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from gpusvm import SVC, SVR
 from gpusvm.backends.choice import open_backend
+from gpusvm.backends.cuda.pool import Pool
 from gpusvm.core.expansion import Expansion
 from tests.support import KERNELS, assert_exact, blobs
 
@@ -20,32 +21,36 @@ def assert_fits_and_predicts(model, X, y):
     assert_allclose(values, getattr(model.set_params(device="cpu"), method)(X), atol=model.tol)
 
 
-def refuse(device, monkeypatch, refused):
+def refuse(owner, monkeypatch, refused, method="_allocate"):
     """Makes allocations fail where ``refused(number, n_bytes)``; returns the counter."""
-    allocate, numbers = device._allocate, count()
+    allocate, numbers = getattr(owner, method), count()
 
-    def allocate_or_fail(n_bytes):
-        if refused(next(numbers), n_bytes):
+    def allocate_or_fail(*given):
+        if refused(next(numbers), given[-1]):
             raise MemoryError("refused")
-        return allocate(n_bytes)
+        return allocate(*given)
 
-    monkeypatch.setattr(device, "_allocate", allocate_or_fail)
+    monkeypatch.setattr(owner, method, allocate_or_fail)
     return numbers
 
 
 @pytest.mark.usefixtures("small_working_set")
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
-def test_any_one_allocation_may_fail(emulate, monkeypatch, kernel):
+@pytest.mark.parametrize(("method", "least"), [("take", 30), ("_allocate", 1)])
+def test_any_one_allocation_may_fail(emulate, kernel, method, least):
+    """Of a buffer from the pool, or of a slab from the driver."""
     X, y = blobs(100, 70, separation=5)  # wide enough for a row cache
     X = X @ X.T if kernel == "precomputed" else X
     for failing in count():
         device = emulate()
-        numbers = refuse(device, monkeypatch, lambda number, _, failing=failing: number == failing)
-        assert_fits_and_predicts(SVC(device="cuda", kernel=kernel, tol=0.1), X, y)
+        with pytest.MonkeyPatch.context() as patch:
+            owner = Pool if method == "take" else device
+            numbers = refuse(owner, patch, lambda k, _, failing=failing: k == failing, method)
+            assert_fits_and_predicts(SVC(device="cuda", kernel=kernel, tol=0.1), X, y)
         assert device.used == 0
         if next(numbers) <= failing:
             break
-    assert failing > 30
+    assert failing > least
 
 
 @pytest.mark.parametrize("largest", [300_000, 30_000])
@@ -71,7 +76,6 @@ def test_a_chunk_goes_up_before_the_last_one_is_fetched(emulate):
     open_backend("cuda").evaluator(
         Expansion(KERNELS["rbf"], X[:10], 10, each, each, each), np.float64
     )(X)
-    following = [
-        device.log[k + 1][0] for k, entry in enumerate(device.log) if entry[1] == "predict"
-    ]
+    log = device.traffic()
+    following = [log[k + 1][0] for k, entry in enumerate(log) if entry[1] == "predict"]
     assert following[:-1] == ["upload"] * (len(following) - 1) != []

@@ -5,11 +5,11 @@ import dataclasses
 import mmap
 import weakref
 from collections import Counter, defaultdict
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Device
+from gpusvm.backends.cuda.device import Device, adopted_type
 from gpusvm.backends.cuda.tuning import Card
 from tests.emulator.build import library
 
@@ -30,12 +30,18 @@ class KernelFaultError(AssertionError):
 
 
 class Memory:
-    def __init__(self, n_bytes):
-        if n_bytes <= GIB:
-            self._bytes = np.full(n_bytes, 0xFF, np.uint8)
-        else:  # zeros, which cost nothing until they are touched
-            pages = mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE | MAP_NORESERVE)
-            self._bytes = np.frombuffer(pages, np.uint8)
+    """Even a part of a slab has bytes of its own, so that the checkers see where it ends."""
+
+    def __init__(self, n_bytes, slab=None):
+        self.n_bytes, self._slab = n_bytes, slab
+
+    @cached_property
+    def _bytes(self):
+        if self.n_bytes <= GIB:
+            return np.full(self.n_bytes, 0xFF, np.uint8)
+        # Zeros, which cost nothing until they are touched.
+        pages = mmap.mmap(-1, self.n_bytes, mmap.MAP_PRIVATE | MAP_NORESERVE)
+        return np.frombuffer(pages, np.uint8)
 
 
 class TensorOnDevice:
@@ -60,33 +66,45 @@ class EmulatedDevice(Device):
         super().__init__("cuda:0", card)
         self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit
         self.used = self.peak = 0
-        self.log = []  # ("launch", kernel), ("upload", bytes) or ("download", bytes)
+        self.log = []  # ("launch", kernel), or "upload", "download", "allocate" or "free" and bytes
         self.counts = defaultdict(Counter)  # COUNTS, for each kernel
 
     def launches(self):
         return Counter(what for event, what in self.log if event == "launch")
 
-    def free_bytes(self):
+    def traffic(self):
+        """The log without the driver's allocations."""
+        return [entry for entry in self.log if entry[0] not in ("allocate", "free")]
+
+    def allocations(self):
+        return sum(event == "allocate" for event, _ in self.log)
+
+    def _driver_free_bytes(self):
         return self.capacity - self.used
 
     def adopt(self, array):
-        """``array`` is a TensorOnDevice. Nothing is logged, since nothing crosses the bus."""
-        values = array._values
-        if values.ndim == 2 and values.shape[1] > 1 and values.dtype != np.float32:
-            values = values.astype(np.float64)
+        """``array`` is a TensorOnDevice. Nothing crosses the bus."""
+        values = array._values.astype(adopted_type(array._values.dtype, array._values.shape))
         buffer = self.empty(values.size, values.dtype)
         buffer.memory._bytes[:] = np.frombuffer(values.tobytes(), np.uint8)
         return buffer, values.shape
 
     def _allocate(self, n_bytes):
-        if n_bytes > self.free_bytes():
-            raise MemoryError(f"{n_bytes} bytes wanted, {self.free_bytes()} free")
+        if n_bytes > (free := self._driver_free_bytes()):
+            raise MemoryError(f"{n_bytes} bytes wanted, {free} free")
         memory = Memory(n_bytes)
         self._account(n_bytes)
         weakref.finalize(memory, self._account, -n_bytes)
         return memory
 
+    def _part(self, memory, offset, n_bytes):
+        assert offset % 256 == 0
+        assert offset + n_bytes <= memory.n_bytes
+        return Memory(n_bytes, memory)
+
     def _account(self, n_bytes):
+        if n_bytes:
+            self.log.append(("allocate" if n_bytes > 0 else "free", abs(n_bytes)))
         self.used += n_bytes
         self.peak = max(self.peak, self.used)
 

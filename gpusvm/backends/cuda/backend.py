@@ -30,7 +30,7 @@ _SOLVERS_PER_MULTIPROCESSOR = 4  # of small problems, as its registers allow
 
 class CudaBackend:
     def __init__(self, device: Device) -> None:
-        self._device, self.name = device, device.name
+        self._device, self.name = device.pooled(), device.name
 
     @property
     def breadth(self) -> int:
@@ -60,6 +60,7 @@ class CudaBackend:
         return CudaArray(self._device, self._device.upload(X), (X.shape[0], X.shape[1]))
 
     def linear_design(self, X: Matrix, bias: float) -> CudaDesign:
+        self._device.reserve(X.shape[0] * bytes_per_point(X, np.float64), job=X.shape)
         return CudaDesign(self._device, X, bias)
 
 

@@ -2,14 +2,15 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpusvm.backends.cuda.pool import Ledger, Pool
 from gpusvm.backends.cuda.programs import Parameter, Program, Variant, find_kernel
 from gpusvm.backends.cuda.tuning import WARP, Card, tuning_for
 from gpusvm.core.arrays import Array, pieces
@@ -34,9 +35,13 @@ class Buffer:
 class Device(ABC):
     """Calls take effect in order. Only ``download`` waits for them."""
 
+    __slots__ = ("__dict__", "__weakref__", "_pool")  # all that ``pooled`` does not share
+
     def __init__(self, name: str, card: Card) -> None:
         self.name, self.card, self.tuning = name, card, tuning_for(card)
         self.self_test = "not run"  # one line: what passed, or what was switched off and why
+        self._ledger = Ledger()
+        self._pool: Pool | None = None
 
     @property
     def description(self) -> str:
@@ -45,16 +50,20 @@ class Device(ABC):
         return f"{card.model}, compute capability {capability}, {memory:.1f} GiB"
 
     @abstractmethod
-    def free_bytes(self) -> int: ...
+    def _driver_free_bytes(self) -> int: ...
 
     @abstractmethod
     def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
         """A DLPack array on this device and its shape, copied only if it must be to be C-ordered
-        and, for a matrix of two or more columns, float32 or float64."""
+        and of ``adopted_type``."""
 
     @abstractmethod
     def _allocate(self, n_bytes: int) -> Any:
         """Uninitialised memory, which may be of no bytes; raises MemoryError."""
+
+    @abstractmethod
+    def _part(self, memory: Any, offset: int, n_bytes: int) -> Any:
+        """A stretch of allocated memory, as a new object that keeps the whole alive."""
 
     @abstractmethod
     def _copy_in(self, memory: Any, array: Array, fresh: bool) -> None:
@@ -75,14 +84,30 @@ class Device(ABC):
     ) -> None:
         """Each argument is allocated memory, or a NumPy array of size 1 to pass by value."""
 
+    def pooled(self) -> Self:
+        """This same device for one job, whose buffers share memory that goes back with it."""
+        job = object.__new__(type(self))
+        job.__dict__, job._pool = self.__dict__, Pool(self, self._ledger)
+        return job
+
+    def reserve(self, n_bytes: int, job: Hashable = None) -> None:
+        """A hint that buffers of about so many bytes will follow, to save the driver's calls.
+
+        If the last job had the same description, all that it came to need is taken at once.
+        """
+        if self._pool:
+            self._pool.reserve(int(n_bytes), job)
+
+    def free_bytes(self) -> int:
+        return self._driver_free_bytes() + self._ledger.idle_bytes(self._pool)
+
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
-        dtype = np.dtype(dtype)
-        return Buffer(self._allocate(size * dtype.itemsize), size, dtype)
+        return self._take(size, dtype)[0]
 
     def upload(self, array: Array) -> Buffer:
-        buffer = self.empty(array.size, array.dtype)
+        buffer, fresh = self._take(array.size, array.dtype)
         if array.size:
-            self._copy_in(buffer.memory, np.ascontiguousarray(array), fresh=True)
+            self._queue(self._copy_in, buffer.memory, np.ascontiguousarray(array), fresh)
         return buffer
 
     def write(self, buffer: Buffer, array: Array) -> None:
@@ -90,12 +115,14 @@ class Device(ABC):
         if array.dtype != buffer.dtype or array.size > buffer.size:
             raise ValueError(f"{array.size} of {array.dtype} do not fit {buffer}")
         if array.size:
-            self._copy_in(buffer.memory, np.ascontiguousarray(array), fresh=False)
+            self._queue(self._copy_in, buffer.memory, np.ascontiguousarray(array), False)
 
     def download(self, buffer: Buffer, size: int | None = None) -> Array:
         array = np.empty(buffer.size if size is None else min(size, buffer.size), buffer.dtype)
         if array.size:
+            queued = self._ledger.queued
             self._copy_out(buffer.memory, array)
+            self._ledger.finished = queued
         return array
 
     def bind(
@@ -115,11 +142,34 @@ class Device(ABC):
             raise ValueError(f"{kernel} cannot run with {threads} threads")
         args = [_argument(kernel, each, values[each.name]) for each in signature.parameters]
         shape = (int(grid[0]), int(grid[1])), int(threads), int(shared_bytes)
-        return partial(self._run, program, kernel, *shape, args)
+        return partial(self._queue, self._run, program, kernel, *shape, args)
 
     def launch(self, *arguments: Any) -> None:
         """``bind``, and run once."""
         self.bind(*arguments)()
+
+    def _take(self, size: int, dtype: DTypeLike) -> tuple[Buffer, bool]:
+        """A buffer, and whether no queued call uses its memory."""
+        dtype = np.dtype(dtype)
+        n_bytes = int(size) * dtype.itemsize
+        if self._pool and n_bytes:
+            memory, fresh = self._pool.take(n_bytes)
+            return Buffer(memory, size, dtype), fresh
+        return Buffer(self._allocate(n_bytes), size, dtype), True
+
+    def _queue(self, call: Callable[..., None], *arguments: Any) -> None:
+        try:
+            call(*arguments)
+        finally:
+            self._ledger.queued += 1
+
+
+def adopted_type(dtype: np.dtype, shape: tuple[int, ...]) -> np.dtype:
+    """Kernels read matrices of float32 or float64. The former holds any 16-bit float exactly."""
+    if dtype.name in ("float16", "bfloat16", "float32"):
+        return np.dtype(np.float32)
+    is_matrix = len(shape) == 2 and shape[1] > 1
+    return np.dtype(np.float64) if is_matrix and dtype.kind in "biuf" else dtype
 
 
 def launch_waves(needs: Array, budget: int) -> Iterator[slice]:

@@ -2,40 +2,48 @@
 
 import os
 import shutil
-import time
+import weakref
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda import installation
+from gpusvm.backends.cuda.context import Context
+from gpusvm.backends.cuda.device import Buffer, Device, adopted_type
 from gpusvm.backends.cuda.programs import Program
 from gpusvm.backends.cuda.self_test import run_self_test
+from gpusvm.backends.cuda.staging import StagedStream
 from gpusvm.backends.cuda.tuning import Card
 from gpusvm.core.arrays import Array
 from gpusvm.core.errors import DeviceError
 
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _SMALL_COPY_BYTES = 1 << 16  # up to here a copy is queued like a launch
-_SPIN_SECONDS = 0.005  # a longer wait sleeps between its looks at the stream
-_NAP_SECONDS = 1e-4
-_INSTALL = (
-    "install gpusvm with the extra that matches the CUDA version that nvidia-smi shows: "
-    "pip install '.[cuda12]' or '.[cuda13]'"
-)
+
+_opened: dict[int, "CupyDevice"] = {}
+
+
+class _Memory:
+    def __init__(self, address: int, whole: "_Memory | None" = None) -> None:
+        self.address, self._whole = address, whole
+        self.argument = np.array([address], np.uintp)
 
 
 class CupyDevice(Device):
-    """Works on the calling thread's current stream, and leaves its current device as it was.
+    """Works on streams of its own, and leaves the calling thread's context as it was.
 
-    Memory bypasses CuPy's pool, so it goes back to the driver as soon as it is dropped.
+    Memory bypasses CuPy's pool, which would keep it after a fit.
     """
 
     def __init__(self, cupy: Any, index: int) -> None:
-        given = cupy.cuda.runtime.getDeviceProperties(index)
+        self._cupy, self._context = cupy, Context(cupy.cuda, index)
+        self._kernels: dict[tuple[Program, str], Any] = {}
+        with self._context.entered() as runtime:
+            given = runtime.getDeviceProperties(index)
+            self._main, self._beside = StagedStream(self._context), StagedStream(self._context)
         card = Card(
             given["name"].decode(),
             10 * given["major"] + given["minor"],
@@ -45,52 +53,74 @@ class CupyDevice(Device):
             given["l2CacheSize"],
         )
         super().__init__(f"cuda:{index}", card)
-        self._cupy, self._device = cupy, cupy.cuda.Device(index)
-        self._kernels: dict[tuple[Program, str], Any] = {}
 
-    def free_bytes(self) -> int:
-        return int(self._device.mem_info[0])
+    def check_for_fault(self) -> None:
+        with self._context.entered() as runtime:
+            self._context.is_done(runtime.streamQuery(self._main.stream.ptr))
+
+    def _driver_free_bytes(self) -> int:
+        with self._context.entered() as runtime:
+            return int(runtime.memGetInfo()[0])
 
     def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
-        with self._device:
-            shared = self._cupy.from_dlpack(array)  # ordered after the producer's own stream
-            is_matrix = shared.ndim == 2 and shared.shape[1] > 1
-            castable = shared.dtype.kind in "biuf" and shared.dtype != np.float32
-            dtype = np.dtype(np.float64) if is_matrix and castable else shared.dtype
-            flat = self._cupy.ascontiguousarray(shared, dtype)
-        return Buffer(flat.data, flat.size, dtype), shared.shape
+        cupy = self._cupy
+        with self._context.entered(), self._main.stream:
+            shared = cupy.from_dlpack(array)  # the producer puts its own work before our stream's
+            given = self._outliving_the_queue(shared.data.ptr, owner=shared)
+            dtype = adopted_type(shared.dtype, shared.shape)
+            if not shared.size or (dtype == shared.dtype and shared.flags.c_contiguous):
+                return Buffer(given, shared.size, dtype), shared.shape
+            copy = self.empty(shared.size, dtype)
+            place = cupy.cuda.UnownedMemory(copy.memory.address, shared.size * dtype.itemsize, None)
+            target = cupy.ndarray(shared.shape, dtype, cupy.cuda.MemoryPointer(place, 0))
+            cupy.copyto(target, shared, casting="unsafe")
+        return copy, shared.shape
 
-    def _allocate(self, n_bytes: int) -> Any:
-        cuda = self._cupy.cuda
-        with self._device:
+    def _allocate(self, n_bytes: int) -> _Memory:
+        if not n_bytes:
+            return _Memory(0)
+        try:
+            with self._context.entered() as runtime:
+                return self._outliving_the_queue(runtime.malloc(n_bytes), owner=None)
+        except MemoryError:
+            raise MemoryError(
+                f"{self.name} has {self._driver_free_bytes():,} bytes free, and {n_bytes:,} more "
+                "are needed. Free some, lower cache_size, or use device='cpu'."
+            ) from None
+
+    def _outliving_the_queue(self, address: int, owner: Any) -> _Memory:
+        """Memory that goes back, to its owner or else the driver, once no queued call uses it."""
+        memory = _Memory(address)
+        arguments = self._context, self._main.stream, address, owner
+        weakref.finalize(memory, _hand_back, *arguments).atexit = False
+        return memory
+
+    def _part(self, memory: _Memory, offset: int, n_bytes: int) -> _Memory:
+        return _Memory(memory.address + offset, memory)
+
+    def _copy_in(self, memory: _Memory, array: Array, fresh: bool) -> None:
+        with self._context.entered():
+            if not fresh or array.nbytes <= _SMALL_COPY_BYTES:
+                self._main.copy_in(memory.address, array)
+                return
             try:
-                return cuda.MemoryPointer(cuda.Memory(n_bytes), 0)
-            except cuda.runtime.CUDARuntimeError as error:
-                if error.status != _OUT_OF_MEMORY:
-                    raise
-                raise MemoryError(
-                    f"{self.name} has {self.free_bytes():,} bytes free, and {n_bytes:,} more are "
-                    "needed. Free some, lower cache_size, or use device='cpu'."
-                ) from None
+                self._beside.copy_in(memory.address, array)
+            finally:
+                self._beside.stream.synchronize()
 
-    def _copy_in(self, memory: Any, array: Array, fresh: bool) -> None:
-        # From pageable memory, this returns once the driver has its own copy of the array.
-        with self._device:
-            if fresh and array.nbytes > _SMALL_COPY_BYTES:
-                beside = self._cupy.cuda.Stream(non_blocking=True)
-                memory.copy_from_host_async(array.ctypes.data, array.nbytes, beside)
-                beside.synchronize()
-            else:
-                memory.copy_from_host_async(array.ctypes.data, array.nbytes)
+    def _copy_out(self, memory: _Memory, array: Array) -> None:
+        with self._context.entered():
+            self._main.copy_out(memory.address, array)
 
-    def _copy_out(self, memory: Any, array: Array) -> None:
-        with self._device:
-            stream, start = self._cupy.cuda.get_current_stream(), time.monotonic()
-            while not stream.done:  # unlike the driver's own wait, this lets Ctrl-C through
-                if time.monotonic() - start > _SPIN_SECONDS:
-                    time.sleep(_NAP_SECONDS)
-            memory.copy_to_host_async(array.ctypes.data, array.nbytes)
-            stream.synchronize()
+    def _compile(self, program: Program) -> None:
+        with self._context.entered():
+            for name in program.signatures():
+                compiled = self._cupy.RawKernel(program.code, name)
+                compiled.compile()  # CuPy keeps the module, so the other kernels cost nothing
+                if "extern __shared__" in program.code:  # past 48 KiB, it has to be asked for
+                    spare = self.card.shared_bytes - compiled.shared_size_bytes
+                    compiled.max_dynamic_shared_size_bytes = spare
+                self._kernels[program, name] = compiled
 
     def _run(
         self,
@@ -101,14 +131,20 @@ class CupyDevice(Device):
         shared_bytes: int,
         args: Sequence[Any],
     ) -> None:
-        with self._device:
-            if (compiled := self._kernels.get((program, kernel))) is None:
-                compiled = self._cupy.RawKernel(program.code, kernel)
-                if "extern __shared__" in program.code:  # past 48 KiB, it has to be asked for
-                    spare = self.card.shared_bytes - compiled.shared_size_bytes
-                    compiled.max_dynamic_shared_size_bytes = spare
-                self._kernels[program, kernel] = compiled
-            compiled(grid, (threads,), tuple(args), shared_mem=shared_bytes)
+        if (program, kernel) not in self._kernels:
+            self._compile(program)
+        values = tuple(each.argument if type(each) is _Memory else each for each in args)
+        with self._context.entered():
+            self._kernels[program, kernel](
+                grid, (threads,), values, shared_mem=shared_bytes, stream=self._main.stream
+            )
+
+
+def _hand_back(context: Context, stream: Any, address: int, owner: Any) -> None:
+    with suppress(DeviceError), context.entered() as runtime:  # a fault has taken all memory
+        stream.synchronize()
+        if owner is None:
+            runtime.free(address)
 
 
 def gpu_is_present() -> bool:
@@ -119,22 +155,13 @@ def gpu_is_present() -> bool:
 
 
 def open_device(index: int | None) -> Device:
-    """The GPU with this index, or CuPy's current one, once it has passed the self-test."""
-    cache = Path(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")))
-    nearest = next(
-        folder for folder in (cache, *cache.absolute().parents) if os.path.exists(folder)
-    )
-    if not os.access(nearest, os.W_OK):  # CuPy would fail on import, in making the folder
-        os.environ.update(CUPY_CACHE_DIR=str(nearest), CUPY_CACHE_IN_MEMORY="1")
+    """The GPU with this index, or CuPy's current one, unless it is known not to work."""
+    cupy = _import_cupy()
+    runtime = cupy.cuda.runtime
     try:
-        cupy = import_module("cupy")
-    except (ImportError, OSError) as error:
-        raise DeviceError(
-            f"CuPy cannot be imported ({error}). To use a GPU, {_INSTALL}."
-        ) from error
-    try:
-        count = cupy.cuda.runtime.getDeviceCount()
-        index = cupy.cuda.runtime.getDevice() if index is None else index
+        count = runtime.getDeviceCount()
+        if index is None:  # with no context, the runtime might name the card that we used last
+            index = runtime.getDevice() if cupy.cuda.driver.ctxGetCurrent() else 0
     except RuntimeError as error:
         raise DeviceError(
             f"CUDA finds no usable GPU ({error}). Install or update the NVIDIA driver until "
@@ -143,11 +170,34 @@ def open_device(index: int | None) -> Device:
         ) from error
     if index >= count:
         raise DeviceError(f"There is no cuda:{index}: CUDA sees {count} GPU(s), numbered from 0.")
-    return _tried_device(cupy, index)
+    if (device := _opened.get(index)) is None:
+        device = _opened.setdefault(index, _new_device(cupy, index))
+    device.check_for_fault()
+    return device
 
 
-@cache
-def _tried_device(cupy: Any, index: int) -> Device:
+def _import_cupy() -> Any:
+    if not _opened:
+        nearest = next(
+            each for each in (cache_folder(), *cache_folder().parents) if os.path.exists(each)
+        )
+        if not os.access(nearest, os.W_OK):  # CuPy would fail on import, in making the folder
+            os.environ.update(CUPY_CACHE_DIR=str(nearest), CUPY_CACHE_IN_MEMORY="1")
+    try:
+        return import_module("cupy")
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"CuPy cannot be imported ({error}). To use a GPU: {installation.advice()}."
+        ) from error
+
+
+def cache_folder() -> Path:
+    """Where CuPy keeps what it has compiled."""
+    default = os.path.expanduser("~/.cupy/kernel_cache")
+    return Path(os.environ.get("CUPY_CACHE_DIR", default)).absolute()
+
+
+def _new_device(cupy: Any, index: int) -> CupyDevice:
     try:
         device = CupyDevice(cupy, index)
         run_self_test(device)
@@ -156,10 +206,10 @@ def _tried_device(cupy: Any, index: int) -> Device:
     except Exception as error:  # CuPy's compiler, driver and loader errors share no other base
         raise DeviceError(
             f"cuda:{index} cannot run a kernel ({error}). Check that the card is not full, and "
-            f"{_INSTALL}. Or use device='cpu'."
+            f"{installation.advice()}. Or use device='cpu'."
         ) from error
     return device
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_tried_device.cache_clear)
+    os.register_at_fork(after_in_child=_opened.clear)

@@ -10,7 +10,9 @@ from scipy.sparse import issparse
 from gpusvm.backends.cuda.cache import RowCache, lines_within
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
+from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
+from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, Kernel
@@ -135,6 +137,11 @@ class SharedRows:
             X = self.X
             both = X.size * X.dtype.itemsize + X.shape[0] * bytes_per_point(X, np.float64)
             kept = kernel.kind == PRECOMPUTED or both <= self.room()
+            if kept:
+                each = [bytes_per_point(X, real) for real in (np.float32, np.float64)]
+                points = X.shape[0] * (sum if self.serves_many else max)(each)
+                needs = getattr(X, "nbytes", 0) + (0 if kernel.kind == PRECOMPUTED else points)
+                self.device.reserve(needs, job=(X.shape, self._cache_bytes))
             self._placed = PlacedRows(self.device, X, kept)
         return self._placed
 
@@ -161,6 +168,10 @@ class SharedRows:
         lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
         whole = covered and lines == n_rows
         if whole or (costly and sizes.max() > q and lines >= min(2 * q, n_rows)):
+            # The table and the workspace come from the driver in one piece.
+            values = (lines + 8) * (n_rows + WARP) + len(sizes) * q * q
+            needs = values * np.dtype(real).itemsize + int(sizes.sum()) * BYTES_PER_VARIABLE
+            self.device.reserve(min(needs, self.budget()))
             self._stores[form] = RowCache(self.device, kernel, points, lines, whole)
 
     def _by_sums(self, kernel: Kernel, real: Precision) -> bool:

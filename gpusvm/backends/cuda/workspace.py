@@ -74,6 +74,8 @@ class CudaWorkspace:
             "jobs": (slots, record("Job")),
             "w": (slots * kernel_values.weights_per_job, np.float64),
         }
+        blank_bytes = sum(size * np.dtype(dtype).itemsize for size, dtype in blank.values())
+        device.reserve(sum(array.nbytes for array in given.values()) + blank_bytes)
         # Everything that a kernel can ask for, by the name of its parameter.
         self.values: dict[str, Any] = {
             **{name: device.upload(array) for name, array in given.items()},
