@@ -28,7 +28,7 @@ from gpusvm.backends.cuda.driver import open_device
 device = open_device(None)
 import cupy
 print(device.description, "driver", cupy.cuda.runtime.driverGetVersion(), "CuPy", cupy.__version__)
-print("Self-test", device.self_test)
+print("Self-test:", device.self_test.run_all(device))
 """
 
 

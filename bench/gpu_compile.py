@@ -5,14 +5,21 @@ import hashlib
 import os
 import re
 import subprocess
+import time
 from functools import cache
 from importlib.metadata import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
+import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from gpusvm import SVC
+from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.programs import Program
+from gpusvm.backends.cuda.self_test import SelfTest
+from tests.emulator.device import CARDS, EmulatedDevice
 
 _KEPT = Path(__file__).parents[1] / "build" / "nvrtc"
 
@@ -46,20 +53,49 @@ class Compiled(NamedTuple):
 
 
 def compile_for(program: Program, architecture: int) -> Compiled:
-    """With the options that CuPy adds to a RawKernel's. Results are kept on disk."""
+    """Results are kept on disk."""
     version = _nvrtc_version()
     digest = hashlib.sha256(repr((version, architecture, program.code)).encode()).hexdigest()[:16]
     cubin, log = _KEPT / f"{digest}.cubin", _KEPT / f"{digest}.log"
     if not log.exists():
-        options = [f"-arch=sm_{architecture}", "--std=c++17", "-ftz=true", "--ptxas-options=-v"]
-        if version >= (12, 9):
-            options.append("--no-cache")  # with a driver, a cached result has no assembler's report
+        options = [*_options(architecture), "--ptxas-options=-v"]
         _KEPT.mkdir(parents=True, exist_ok=True)
         for path, content in zip((cubin, log), _run_nvrtc(program, options), strict=True):
             partial = path.with_suffix(f".{os.getpid()}")
             partial.write_bytes(content)
             partial.replace(path)
     return Compiled(cubin, log.read_text())
+
+
+def first_programs() -> list[Program]:
+    """All that an emulated H100 compiles, for the self-test too, in a first fit and prediction.
+
+    The problem is larger than a working set, and has too many vectors to predict in float64.
+    """
+    random, device = np.random.default_rng(0), EmulatedDevice(card=CARDS["H100"])
+    device.self_test, y = SelfTest(), np.arange(2100) % 2
+    X = random.normal(size=(len(y), 10)) + 0.45 * y[:, None]
+    with patch.object(driver, "open_device", return_value=device):
+        SVC(device="cuda").fit(X, y).predict(X[:200])
+    return list(device.compiled)
+
+
+def first_use() -> dict[str, Any]:
+    """The CPU time that NVRTC takes over those programs, with no cache."""
+    seconds = {}
+    for program in first_programs():
+        start = time.process_time()
+        _run_nvrtc(program, _options(CARDS["H100"].architecture))
+        seconds[program.name] = round(time.process_time() - start, 3)
+    total = round(sum(seconds.values()), 2)
+    return {"compile_seconds": total, "programs": len(seconds), "seconds_of_each": seconds}
+
+
+def _options(architecture: int) -> list[str]:
+    """Those that CuPy adds to a RawKernel's. A result from the driver's cache has no report."""
+    options = [f"-arch=sm_{architecture}", "--std=c++17", "-ftz=true"]
+    options.append("--device-as-default-execution-space")
+    return [*options, "--no-cache"] if _nvrtc_version() >= (12, 9) else options
 
 
 @cache

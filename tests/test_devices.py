@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 import warnings
 from importlib import import_module
 
@@ -13,26 +14,37 @@ from gpusvm import SVC, DeviceError, DeviceWarning
 from gpusvm.backends import choice, reference
 from gpusvm.backends.cuda import driver, installation, staging
 from gpusvm.backends.cuda.points import PlacedRows
+from gpusvm.backends.cuda.self_test import SelfTest
 from gpusvm.core.expansion import Expansion
 from tests.emulator.cupy import StandInCupy
 from tests.emulator.device import TensorOnDevice
+from tests.files.command_line import run
 from tests.support import KERNELS, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
 X, y = blobs(60)
 
 
+def wrong_norms(code):
+    return code.replace(
+        "double norm = 0;\n  for (int k = threadIdx.x",
+        "double norm = 1;\n  for (int k = threadIdx.x",
+    )
+
+
 @pytest.fixture
-def install(monkeypatch):
+def install(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(choice, "_forgone", 0.0)
     monkeypatch.setattr(choice, "_reported", set())
     monkeypatch.setattr(installation, "suitable_version", lambda: None)
 
     def install(cupy, gpu_present=True, self_test=False):
+        """As in a new process."""
         monkeypatch.setitem(sys.modules, "cupy", cupy)
         monkeypatch.setattr(driver, "_opened", {})
         monkeypatch.setattr(driver, "gpu_is_present", lambda: gpu_present)
-        if not self_test:
-            monkeypatch.setattr(driver, "run_self_test", lambda device: None)
+        monkeypatch.setattr(driver, "SelfTest", SelfTest if self_test else lambda path: None)
         return cupy
 
     return install
@@ -87,8 +99,8 @@ def test_a_fault_is_an_error_and_later_jobs_avoid_the_card(install, kernel):
         (None, "cuda", r"CuPy cannot be imported.*cupy-cuda13x.*cupy-cuda12x"),
         (StandInCupy(count=0), "cuda", "no usable GPU.*NVIDIA driver"),
         (StandInCupy(), "cuda:2", "no cuda:2: CUDA sees 2"),
-        (StandInCupy(capacity=0), "cuda", "cannot run a kernel.*0 bytes free"),
-        (StandInCupy(edit=lambda code: code.replace("norm = 0", "norm = 1")), "cuda", "self-test"),
+        (StandInCupy(taken={0}), "cuda", "cannot be opened.*not full or taken"),
+        (StandInCupy(edit=wrong_norms), "cuda", "self-test .prepare.cu.*wrong norms"),
     ],
 )
 def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, cure):
@@ -98,12 +110,64 @@ def test_an_unusable_gpu_is_an_error_that_names_the_cure(install, cupy, device, 
 
 
 def test_a_device_describes_itself(install):
+    install(StandInCupy())
+    assert driver.open_device(None).description == "Emulated GPU, compute capability 9.0, 15.0 GiB"
+
+
+def test_a_card_is_checked_once_for_each_driver(install, tmp_path):
+    def launches(driver_version=13000):
+        cupy = install(StandInCupy(), self_test=True)
+        cupy.cuda.runtime.driver_version = driver_version
+        SVC(device="cuda").fit(X, y)
+        return cupy.emulated.launches().total()
+
+    first, later = launches(), launches()
+    assert first > later
+    assert launches(13010) == first
+    for path in (tmp_path / "gpusvm").iterdir():
+        path.write_text("[damaged")
+    assert [launches(), launches()] == [first, later]
+
+
+@pytest.mark.usefixtures("every_job_is_large")
+def test_a_failed_self_test_is_not_repeated_until_info_is_asked(install):
+    cupy = install(StandInCupy(edit=wrong_norms), self_test=True)
+    with pytest.warns(DeviceWarning, match="Running on the CPU.*wrong norms"):
+        assert SVC().fit(X, y).device_ == "cpu"
+    cupy.emulated.log.clear()
+    for mended in (False, True):
+        cupy = install(StandInCupy(), self_test=True) if mended else cupy
+        with pytest.raises(DeviceError, match=r"wrong norms.*gpusvm info"):
+            SVC(device="cuda").fit(X, y)
+        assert not cupy.emulated.log
+    assert "programs passed" in run("info --device cuda")
     install(StandInCupy(), self_test=True)
-    device = driver.open_device(None)
-    assert device.description == "Emulated GPU, compute capability 9.0, 15.0 GiB"
-    assert device.self_test == (
-        "passed: dense rows, sparse rows, linear models, tensor cores, stored rows"
-    )
+    assert SVC().fit(X, y).device_ == "cuda:0"
+
+
+def test_a_compiler_that_fails_is_named_and_tried_again_by_the_next_process(install, monkeypatch):
+    def refuse(program):
+        raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture")
+
+    monkeypatch.setattr(installation, "suitable_version", lambda: 12)
+    install(StandInCupy(), self_test=True)
+    model = SVC(device="cuda").fit(X, y)
+    install(StandInCupy(), self_test=True).on_compile = refuse
+    with pytest.warns(DeviceWarning, match="cannot be compiled"):
+        assert model.score(X, y) > 0.8
+    with pytest.raises(DeviceError, match=r"gpu-architecture.*pip install 'cupy-cuda12x"):
+        SVC(device="cuda").fit(X, y)
+    install(StandInCupy(), self_test=True)
+    assert SVC(device="cuda").fit(X, y).device_ == "cuda:0"
+
+
+def test_a_jobs_programs_are_compiled_side_by_side(install, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    meeting = threading.Barrier(5, timeout=60)
+    cupy = install(StandInCupy(), self_test=True)
+    cupy.on_compile = lambda program: cupy.compiled.add(program) or meeting.wait()
+    SVC(device="cuda").fit(X, y)
+    assert len(cupy.compiled) == 5
 
 
 @pytest.mark.parametrize("size", [3, 30_000, 100_001])
@@ -195,7 +259,22 @@ def test_auto_keeps_small_jobs_on_the_cpu_and_gives_large_ones_to_the_gpu(instal
     cupy = install(StandInCupy())
     assert SVC().fit(X, y).device_ == "cpu"
     assert not cupy.emulated.log
-    assert choice.backend_for(np.empty((50_000, 20)), "auto", 50_000).name == "cuda:0"
+    assert choice.backend_for(np.empty((150_000, 20)), "auto", 150_000).name == "cuda:0"
+
+
+def test_auto_counts_the_cost_of_starting_the_gpu(install, monkeypatch):
+    def devices(seconds, n_jobs):
+        """Of jobs in a new process that would each take a CPU so long."""
+        monkeypatch.setattr(choice, "_forgone", 0.0)
+        install(StandInCupy(), self_test=True)
+        columns = seconds * 2e11 / (X.size + 16 * len(X))
+        return [choice.backend_for(X, "auto", columns).name[:4] for _ in range(n_jobs)]
+
+    assert devices(0.09, 100) == ["cpu"] * 100
+    assert devices(2, 1) == ["cpu"]
+    assert devices(0.9, 5) == ["cpu"] * 3 + ["cuda"] * 2  # they add up to the first compilation
+    assert devices(2, 1) == ["cuda"]  # which is now on disk
+    assert devices(0.2, 7) == ["cpu"] * 5 + ["cuda"] * 2
 
 
 @pytest.mark.usefixtures("every_job_is_large")

@@ -23,6 +23,7 @@ def test_cupy_must_suit_the_driver_and_every_card(tmp_path, monkeypatch, driver,
     tool.write_text(f'#!/bin/sh\n[ "$1" ] && echo {cards} || echo "| CUDA Version: {driver} |"\n')
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(installation, "suitable_version", installation.suitable_version.__wrapped__)
     assert installation.advice() == f"pip install 'cupy-cuda{version}x[ctk]'"
     make = ["make", "--dry-run", f"PYTHON={sys.executable}", f"VENV={tmp_path}", "demo", "test"]
     commands = subprocess.check_output(make, cwd=ROOT, text=True)

@@ -11,11 +11,14 @@ from gpusvm.core.errors import DeviceError, DeviceWarning
 
 # In multiply-adds: about a tenth of a second on a few cores. Below it, launches and transfers are
 # expected to cost what a GPU saves. An estimate, until the benchmark has run on one.
-_WORTH_A_GPU = 2e10
+_WORTH_A_GPU, _ITS_SECONDS = 2e10, 0.1
 _KERNEL_FUNCTION_COST = 16
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
+_Job = tuple[str, Matrix, float]  # see first_use.for_job
+
 _reported: set[str] = set()
+_forgone = 0.0  # the work of the jobs that only the cost of starting a GPU has kept on the CPU
 
 
 @runtime_checkable
@@ -27,10 +30,13 @@ def is_device_name(device: object) -> bool:
     return isinstance(device, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device))
 
 
-def backend_for(X: Matrix, device: str, columns: float, insist: bool = True) -> Backend:
+def backend_for(
+    X: Matrix, device: str, columns: float, insist: bool = True, kind: str = "prediction"
+) -> Backend:
     """The backend for a job of about ``columns`` inner products with each row of X.
 
     Unless ``insist``, a GPU that cannot be had gives way to the CPU: a model predicts anywhere.
+    The self-test then comes first, for the programs that this ``kind`` of job is likely to use.
     """
     if isinstance(X, DeviceArray):
         if device not in ("auto", "cuda", X.device_name):
@@ -38,8 +44,19 @@ def backend_for(X: Matrix, device: str, columns: float, insist: bool = True) -> 
         return open_backend(X.device_name)
     if device == "auto":
         work = (X.size + _KERNEL_FUNCTION_COST * X.shape[0]) * columns
-        device, insist = "cuda" if work >= _WORTH_A_GPU else "cpu", False
-    return open_backend(device) if insist else open_or_fall_back(device)
+        device, insist = "cuda" if _repays_a_gpu(work) else "cpu", False
+    return open_backend(device) if insist else open_or_fall_back(device, (kind, X, columns))
+
+
+def _repays_a_gpu(work: float) -> bool:
+    """Jobs add up, so that many of middling size start the GPU as one large one does."""
+    global _forgone
+    if work < _WORTH_A_GPU:
+        return False
+    from gpusvm.backends.cuda import driver
+
+    _forgone += work
+    return _forgone >= _WORTH_A_GPU * (1 + driver.start_up_seconds() / _ITS_SECONDS)
 
 
 def backend_to_fit(
@@ -49,7 +66,8 @@ def backend_to_fit(
 
     A fit that ``may_stream`` uses a kernel matrix, whose rows need not all be on the GPU at once.
     """
-    backend = backend_for(X, device, columns)
+    kind = "table" if is_table else "fit" if may_stream else "passes"
+    backend = backend_for(X, device, columns, kind=kind)
     shortfall = backend.shortfall(X, is_table)
     if shortfall is None:
         return backend
@@ -78,23 +96,28 @@ def from_gpu(array: Any) -> DeviceArray | Array | None:
     return adopt(driver.open_device(index), array)
 
 
-def open_backend(device: str) -> Backend:
+def open_backend(device: str, job: _Job | None = None) -> Backend:
     # Imported here so that a process pays for Numba or CuPy only if it uses them.
     if device == "cpu":
         from gpusvm.backends.cpu.backend import CpuBackend
 
         return CpuBackend()
-    from gpusvm.backends.cuda import driver
+    from gpusvm.backends.cuda import driver, first_use
     from gpusvm.backends.cuda.backend import CudaBackend
 
     index = device.partition(":")[2]
-    return CudaBackend(driver.open_device(int(index) if index else None))
+    opened = driver.open_device(int(index) if index else None)
+    try:
+        opened.may_use(first_use.for_job(*job, opened.tuning) if job else [])
+    except MemoryError as error:
+        raise DeviceError(f"There is no room for the self-test. {error}") from error
+    return CudaBackend(opened)
 
 
-def open_or_fall_back(device: str) -> Backend:
+def open_or_fall_back(device: str, job: _Job | None = None) -> Backend:
     """Like open_backend, but takes the CPU if it must, saying why if a GPU is going unused."""
     try:
-        return open_backend(device)
+        return open_backend(device, job)
     except DeviceError as error:
         from gpusvm.backends.cuda import driver
 

@@ -7,6 +7,7 @@ from importlib import metadata
 from gpusvm import __version__
 from gpusvm.backends.cpu.threads import thread_count
 from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.self_test import SelfTest
 from gpusvm.backends.memory import available_bytes
 from gpusvm.cli.arguments import Parser
 from gpusvm.core.errors import DeviceError
@@ -42,6 +43,7 @@ def _choose(wanted: str) -> str:
     index = wanted.partition(":")[2]
     try:
         device = driver.open_device(int(index) if index else None)
+        verdict = (device.self_test or SelfTest()).run_all(device)
     except DeviceError as error:
         if wanted != "auto":
             raise
@@ -51,7 +53,7 @@ def _choose(wanted: str) -> str:
             return "cpu, because the GPU is present but unusable"
         return "cpu, because no NVIDIA GPU is visible"
     _show("GPU", device.description)
-    _show("self-test", device.self_test)
+    _show("self-test", verdict)
     if wanted != "auto":
         return f"{device.name}, as asked"
     return f"{device.name}; but cpu for jobs too small to repay a GPU, or too large for its memory"

@@ -158,7 +158,8 @@ class RawKernel:
 
     def compile(self):
         self._device = self._cupy.active()
-        self._cupy.on_compile(self._program)
+        if self._program not in self._cupy.compiled:
+            self._cupy.on_compile(self._program)
 
     def __call__(self, grid, block, args, shared_mem, stream):
         cupy = self._cupy

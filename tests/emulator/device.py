@@ -67,6 +67,7 @@ class EmulatedDevice(Device):
         self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit
         self.used = self.peak = 0
         self.log = []  # ("launch", kernel), or "upload", "download", "allocate" or "free" and bytes
+        self.compiled = []
         self.counts = defaultdict(Counter)  # COUNTS, for each kernel
 
     def launches(self):
@@ -88,6 +89,9 @@ class EmulatedDevice(Device):
         buffer = self.empty(values.size, values.dtype)
         buffer.memory._bytes[:] = np.frombuffer(values.tobytes(), np.uint8)
         return buffer, values.shape
+
+    def compile(self, program):
+        self.compiled.append(program)  # and built at its first launch
 
     def _allocate(self, n_bytes):
         if n_bytes > (free := self._driver_free_bytes()):

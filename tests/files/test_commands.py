@@ -108,7 +108,7 @@ def test_the_gpu_gives_the_model_of_the_cpu(gpu):
     ]
     assert_allclose(*np.array(values, float), atol=1e-5)
     report = run("info")
-    assert all(each in report for each in (__version__, gpu.description, gpu.self_test))
+    assert all(each in report for each in (__version__, gpu.description, "programs passed"))
     assert f"device        {gpu.name};" in report
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +14,9 @@ from gpusvm.backends.cuda.pool import Ledger, Pool
 from gpusvm.backends.cuda.programs import Parameter, Program, Variant, find_kernel
 from gpusvm.backends.cuda.tuning import WARP, Card, tuning_for
 from gpusvm.core.arrays import Array, pieces
+
+if TYPE_CHECKING:
+    from gpusvm.backends.cuda.self_test import SelfTest
 
 _MAX_GRID_Y = 65535
 _MAX_GRID_X = 2**31 - 1
@@ -39,7 +42,7 @@ class Device(ABC):
 
     def __init__(self, name: str, card: Card) -> None:
         self.name, self.card, self.tuning = name, card, tuning_for(card)
-        self.self_test = "not run"  # one line: what passed, or what was switched off and why
+        self.self_test: SelfTest | None = None  # without one, every program is trusted
         self._ledger = Ledger()
         self._pool: Pool | None = None
 
@@ -56,6 +59,10 @@ class Device(ABC):
     def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
         """A DLPack array on this device and its shape, copied only if it must be to be C-ordered
         and of ``adopted_type``."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> None:
+        """Make it ready to run. Any thread may call this."""
 
     @abstractmethod
     def _allocate(self, n_bytes: int) -> Any:
@@ -83,6 +90,10 @@ class Device(ABC):
         args: Sequence[Any],
     ) -> None:
         """Each argument is allocated memory, or a NumPy array of size 1 to pass by value."""
+
+    def may_use(self, programs: Sequence[Program]) -> bool:
+        """Compiles and checks them together. False if some fail that have a substitute."""
+        return self.self_test is None or self.self_test.passes(self, programs)
 
     def pooled(self) -> Self:
         """This same device for one job, whose buffers share memory that goes back with it."""
@@ -140,6 +151,8 @@ class Device(ABC):
             raise ValueError(f"{kernel}: the grid {grid} is out of range")
         if not 0 < threads <= signature.max_threads or threads % WARP:
             raise ValueError(f"{kernel} cannot run with {threads} threads")
+        if self.self_test:
+            self.self_test.require(self, program)
         args = [_argument(kernel, each, values[each.name]) for each in signature.parameters]
         shape = (int(grid[0]), int(grid[1])), int(threads), int(shared_bytes)
         return partial(self._queue, self._run, program, kernel, *shape, args)

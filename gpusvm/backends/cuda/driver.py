@@ -15,13 +15,17 @@ from gpusvm.backends.cuda import installation
 from gpusvm.backends.cuda.context import Context
 from gpusvm.backends.cuda.device import Buffer, Device, adopted_type
 from gpusvm.backends.cuda.programs import Program
-from gpusvm.backends.cuda.self_test import run_self_test
+from gpusvm.backends.cuda.self_test import SelfTest, has_verdicts, verdict_path
 from gpusvm.backends.cuda.staging import StagedStream
 from gpusvm.backends.cuda.tuning import Card
 from gpusvm.core.arrays import Array
 from gpusvm.core.errors import DeviceError
 
 _SMALL_COPY_BYTES = 1 << 16  # up to here a copy is queued like a launch
+
+# Estimates, until they have been measured on a GPU.
+_OPENING_SECONDS = 1.0  # to import CuPy and make a context
+_COMPILING_SECONDS = 2.0  # for a first job's programs and their checks, on a few cores
 
 _opened: dict[int, "CupyDevice"] = {}
 
@@ -53,6 +57,9 @@ class CupyDevice(Device):
             given["l2CacheSize"],
         )
         super().__init__(f"cuda:{index}", card)
+        versions = runtime.driverGetVersion(), cupy.cuda.nvrtc.getVersion(), cupy.__version__
+        identity = card, given.get("uuid"), _driver_release(), versions
+        self.self_test = SelfTest(verdict_path(_verdict_folder(), identity))
 
     def check_for_fault(self) -> None:
         with self._context.entered() as runtime:
@@ -112,7 +119,7 @@ class CupyDevice(Device):
         with self._context.entered():
             self._main.copy_out(memory.address, array)
 
-    def _compile(self, program: Program) -> None:
+    def compile(self, program: Program) -> None:
         with self._context.entered():
             for name in program.signatures():
                 compiled = self._cupy.RawKernel(program.code, name)
@@ -132,7 +139,7 @@ class CupyDevice(Device):
         args: Sequence[Any],
     ) -> None:
         if (program, kernel) not in self._kernels:
-            self._compile(program)
+            self.compile(program)
         values = tuple(each.argument if type(each) is _Memory else each for each in args)
         with self._context.entered():
             self._kernels[program, kernel](
@@ -154,8 +161,15 @@ def gpu_is_present() -> bool:
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
+def start_up_seconds() -> float:
+    """What the next job would have to wait for, judged without CUDA."""
+    if _opened:
+        return 0.0
+    return _OPENING_SECONDS + (0.0 if has_verdicts(_verdict_folder()) else _COMPILING_SECONDS)
+
+
 def open_device(index: int | None) -> Device:
-    """The GPU with this index, or CuPy's current one, unless it is known not to work."""
+    """The GPU with this index, or CuPy's current one, unless it has had a fault."""
     cupy = _import_cupy()
     runtime = cupy.cuda.runtime
     try:
@@ -166,7 +180,8 @@ def open_device(index: int | None) -> Device:
         raise DeviceError(
             f"CUDA finds no usable GPU ({error}). Install or update the NVIDIA driver until "
             "nvidia-smi works, check CUDA_VISIBLE_DEVICES, start containers with --gpus all, and "
-            "start worker processes by 'spawn' rather than 'fork'. Or use device='cpu'."
+            "start worker processes by 'spawn' rather than 'fork'. CuPy must suit the driver: "
+            f"{installation.advice()}. Or use device='cpu'."
         ) from error
     if index >= count:
         raise DeviceError(f"There is no cuda:{index}: CUDA sees {count} GPU(s), numbered from 0.")
@@ -178,9 +193,8 @@ def open_device(index: int | None) -> Device:
 
 def _import_cupy() -> Any:
     if not _opened:
-        nearest = next(
-            each for each in (cache_folder(), *cache_folder().parents) if os.path.exists(each)
-        )
+        folder = _cache_folder()
+        nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
         if not os.access(nearest, os.W_OK):  # CuPy would fail on import, in making the folder
             os.environ.update(CUPY_CACHE_DIR=str(nearest), CUPY_CACHE_IN_MEMORY="1")
     try:
@@ -191,24 +205,32 @@ def _import_cupy() -> Any:
         ) from error
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     """Where CuPy keeps what it has compiled."""
     default = os.path.expanduser("~/.cupy/kernel_cache")
     return Path(os.environ.get("CUPY_CACHE_DIR", default)).absolute()
 
 
+def _verdict_folder() -> Path:
+    return _cache_folder() / "gpusvm"
+
+
+def _driver_release() -> str:
+    """CUDA itself tells only which of its versions the driver supports."""
+    with suppress(OSError):
+        return Path("/proc/driver/nvidia/version").read_text()
+    return ""
+
+
 def _new_device(cupy: Any, index: int) -> CupyDevice:
     try:
-        device = CupyDevice(cupy, index)
-        run_self_test(device)
-    except DeviceError:
-        raise
-    except Exception as error:  # CuPy's compiler, driver and loader errors share no other base
+        return CupyDevice(cupy, index)
+    except Exception as error:  # CuPy's driver and loader errors share no other base
         raise DeviceError(
-            f"cuda:{index} cannot run a kernel ({error}). Check that the card is not full, and "
+            f"cuda:{index} cannot be opened ({error.__cause__ or error}). Check that the card is "
+            "not full or taken, and that CuPy has its CUDA libraries: "
             f"{installation.advice()}. Or use device='cpu'."
         ) from error
-    return device
 
 
 if hasattr(os, "register_at_fork"):

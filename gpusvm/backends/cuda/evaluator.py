@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.first_use import for_tensor_prediction
 from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
@@ -82,7 +83,8 @@ class _PlacedModel:
         self._device, self._real, self._n_outputs = device, precision, expansion.n_outputs
         kernel, vectors, self._origin = expansion.kernel, expansion.vectors, origin
         split = suits_tensor_cores(vectors, kernel, precision)
-        self._tensor_tile = device.tuning.prediction_tile if split else None
+        tile = device.tuning.prediction_tile if split else None
+        self._tensor_tile = tile if tile and device.may_use(for_tensor_prediction(tile)) else None
         points = self._prepare(PlacedRows(device, vectors, kept=False))
         self._tile, self._terms = points.tile, PlacedTerms(device, points, expansion)
 

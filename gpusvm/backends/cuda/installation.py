@@ -5,10 +5,12 @@ The Makefile runs this file before anything is installed, so it uses only the st
 
 import re
 import subprocess
+from functools import cache
 
 _OLDEST_FOR_CUDA_13 = 7.5  # compute capability
 
 
+@cache
 def suitable_version() -> int | None:
     """The newest CUDA that the driver runs and that compiles for every card, if there is one."""
     driver = re.search(r"CUDA (?:\w+ )?Version *: *(\d+)", _ask_driver())

@@ -11,7 +11,7 @@ from gpusvm.backends.cuda.programs import Variant
 from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix, listed_rows
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
 
 THREADS = 256
 _STRETCH_BYTES = 1 << 26
@@ -51,7 +51,7 @@ def bytes_per_point(X: Matrix, real: Precision) -> int:
 def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
     """The linear kernel sums rows, so it needs them unsplit."""
     wide = not issparse(X) and X.shape[1] > _FEW_FEATURES
-    return wide and real is np.float32 and kernel.kind != LINEAR
+    return wide and real is np.float32 and kernel.kind not in (LINEAR, PRECOMPUTED)
 
 
 class PlacedRows:

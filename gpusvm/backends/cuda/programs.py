@@ -6,7 +6,7 @@ launcher check every argument, and keeps the host from having a second copy of t
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -83,7 +83,8 @@ class Program:
     """One .cu file with its headers pasted in, as one variant."""
 
     name: str
-    code: str
+    file: str
+    code: str = field(repr=False)
     variant: Variant
 
     def signatures(self) -> dict[str, Signature]:
@@ -163,7 +164,7 @@ def _program(file: str, variant: Variant) -> Program:
     lines += [f"#define {name} {value!r}" for name, value in variant.constants().items()]
     shape = f" {tile.rows}x{tile.stages}" if tile.stages else ""
     name = f"{file}[{real} from {variant.layout.lower()} {source}{shape}]"
-    return Program(name, "\n".join([*lines, _pasted(file, set())]), variant)
+    return Program(name, file, "\n".join([*lines, _pasted(file, set())]), variant)
 
 
 @cache
@@ -176,9 +177,13 @@ def _files() -> dict[str, str]:
 
 
 @cache
+def program_of(file: str, variant: Variant) -> Program:
+    return _program(file, _serving(file, variant))
+
+
+@cache
 def find_kernel(name: str, variant: Variant) -> tuple[Program, Signature]:
-    file = _files()[name]
-    program = _program(file, _serving(file, variant))
+    program = program_of(_files()[name], variant)
     return program, program.signatures()[name]
 
 
@@ -202,5 +207,5 @@ def all_programs(tensor_tiles: Iterable[Tile] = ()) -> list[Program]:
         variants = [each for each in of_points if each.layout in layouts] or [
             Variant(real, source) for real, source in product(floats, floats)
         ]
-        programs += [_program(file, _serving(file, each)) for each in variants]
+        programs += [program_of(file, each) for each in variants]
     return list(dict.fromkeys(programs))

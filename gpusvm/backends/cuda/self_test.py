@@ -1,210 +1,181 @@
-"""Every kernel against the NumPy reference, on tiny inputs, before a card is first used."""
+"""No program runs on a card before it has passed its check there. The checks are in checks.py.
 
+Verdicts are kept on disk, so a card, driver and source are checked once. A program that cannot be
+compiled or run is tried again by the next process, since the cure is usually to install something.
+"""
+
+import hashlib
+import json
+import os
+import threading
 import warnings
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
-import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
-
-from gpusvm.backends import reference
-from gpusvm.backends.cuda.array import CudaArray
-from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda import installation
+from gpusvm.backends.cuda.checks import CHECKS
 from gpusvm.backends.cuda.device import Device
-from gpusvm.backends.cuda.workspace import CudaWorkspace
-from gpusvm.backends.protocol import Level, Task, Workspace
-from gpusvm.core.arrays import Array, Precision, offsets_of
-from gpusvm.core.data import Matrix, as_dense
+from gpusvm.backends.cuda.first_use import every_program
+from gpusvm.backends.cuda.programs import Program, source_folder
 from gpusvm.core.errors import DeviceError, DeviceWarning
-from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, RBF, SIGMOID, TANIMOTO, Kernel
-from gpusvm.core.loss import Loss
-from gpusvm.core.problem import Batch, State
 
-_FLOATS = (np.float32, np.float64)
-_TOLERANCE: dict[Precision, float] = {np.float32: 5e-6, np.float64: 1e-12}  # of a kernel value
-_ROWS, _WORKING_SET = 140, 64
-_SIZES = (40, 100)  # one problem fits the working set, and one takes rounds
-_WIDE = 290  # features; enough for a row cache, and for every loop over them to go round
-_GOAL = 1e-3
-_RBF, _LINEAR = Kernel(RBF, 0.7), Kernel(LINEAR)
-_OTHER_KERNELS = (Kernel(POLY, 0.5, 0.5), Kernel(SIGMOID, 0.5, -0.3), Kernel(TANIMOTO))
+_TENSOR_CORES, _STORED_ROWS = "tensor cores", "stored rows"
+_SUBSTITUTES = {_TENSOR_CORES: "plain FMA is used", _STORED_ROWS: "kernel values are recomputed"}
 
 
-def run_self_test(device: Device) -> None:
-    """Sets ``device.self_test``. What has a substitute is switched off if it fails."""
-    wanted = device.tuning
-    device.tuning = wanted._replace(
-        tensor_tile=None, prediction_tile=None, stores_rows=False, working_set=_WORKING_SET
-    )
-    required = {"dense rows": _dense, "sparse rows": _sparse, "linear models": _linear_models}
-    for name, check in required.items():
+def _feature(file: str, layout: str) -> str:
+    """What a program is part of, if that has a substitute."""
+    if file in ("store.cu", "stored.cu"):
+        return _STORED_ROWS
+    return _TENSOR_CORES if file == "split.cu" or layout == "SPLIT" else ""
+
+
+class SelfTest:
+    """The verdicts on one card, which are kept in ``path`` if there is one."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, self._lock = path, threading.RLock()
+        self._verdicts = _read(path)  # by a program's name: its feature, and what is wrong or ""
+        self._loaded: set[Program] = set()
+        self._cleared: set[Program] = set()  # loaded and passed
+        self._under_test: set[Program] = set()
+        self._reported: set[str] = set()
+
+    def passes(self, device: Device, programs: Sequence[Program]) -> bool:
+        """False if one that has a substitute fails. Raises if any other has ever failed."""
+        with self._lock:
+            if not self._cleared.issuperset(programs):
+                self._examine(device, programs)
+            for name, (feature, fault) in self._verdicts.items():
+                if fault and not feature:
+                    raise self._error(device, name)
+            failed = [each.name for each in programs if self._fault(each)]
+            for name in failed:
+                if (feature := self._verdicts[name][0]) not in self._reported:
+                    self._reported.add(feature)
+                    note = f"The self-test of {device.name}: {self._note(name)}."
+                    warnings.warn(note, DeviceWarning, stacklevel=2)
+            return not failed
+
+    def require(self, device: Device, program: Program) -> None:
+        if program not in self._cleared:
+            with self._lock:
+                self._examine(device, [program])
+                if self._fault(program):
+                    raise self._error(device, program.name)
+
+    def run_all(self, device: Device) -> str:
+        """Every check afresh. Returns one line: what passed, or what is switched off and why."""
+        with self._lock:
+            self._verdicts, self._cleared, programs = {}, set(), every_program(device.tuning)
+            self.passes(device, programs)
+            failed = {
+                self._verdicts[each.name][0]: each.name for each in programs if self._fault(each)
+            }
+            count = sum(not self._fault(each) for each in programs)
+            return "; ".join([f"{count} programs passed", *map(self._note, failed.values())])
+
+    def _fault(self, program: Program) -> str:
+        return self._verdicts.get(program.name, ("", ""))[1]
+
+    def _examine(self, device: Device, programs: Sequence[Program]) -> None:
+        """A program may be used by its own check, and by those that this check sets off."""
+        waiting = [each for each in programs if each not in self._under_test]
+        self._load(device, [each for each in waiting if not self._fault(each)])
+        for program in waiting:
+            if program.name not in self._verdicts:
+                self._check(device, program)
+            if not self._fault(program):
+                self._cleared.add(program)
+
+    def _load(self, device: Device, programs: list[Program]) -> None:
+        """In threads, since NVRTC works without the interpreter's lock."""
+        if not (missing := [each for each in dict.fromkeys(programs) if each not in self._loaded]):
+            return
+        with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as threads:
+            results = [threads.submit(device.compile, each) for each in missing]
+        for program, result in zip(missing, results, strict=True):
+            error = result.exception()  # CuPy's compiler, driver and loader errors share no base
+            if isinstance(error, MemoryError):
+                raise error
+            if error:
+                self._record(program, f"cannot be compiled: {_first_line(error)}")
+            else:
+                self._loaded.add(program)
+
+    def _check(self, device: Device, program: Program) -> None:
+        self._under_test.add(program)
         try:
-            check(device)
-        except AssertionError as error:
-            raise DeviceError(
-                f"{device.name} fails the self-test for {name} ({_first_line(error)}). "
-                "Update the NVIDIA driver, or use device='cpu'."
-            ) from error
+            CHECKS[program.file](device.pooled(), program.variant)
+            self._record(program, "", keep=True)
+        except MemoryError:
+            raise
+        except Exception as error:
+            self._record(program, _first_line(error), keep=isinstance(error, AssertionError))
+        finally:
+            self._under_test.remove(program)
 
-    passed, notes = list(required), []
-    optional = [
-        ("tensor cores", _tensor_cores, ("tensor_tile", "prediction_tile"), "plain FMA is used"),
-        ("stored rows", _stored_rows, ("stores_rows",), "kernel values are recomputed"),
-    ]
-    for name, check, fields, instead in optional:
-        without = device.tuning
-        device.tuning = without._replace(**{field: getattr(wanted, field) for field in fields})
-        if device.tuning == without:
-            continue  # the card has none
-        if cause := _failure(check, device):
-            device.tuning = without
-            notes.append(f"{name} switched off ({cause}), so {instead}")
-            warnings.warn(f"The self-test of {device.name}: {notes[-1]}.", DeviceWarning, 2)
+    def _record(self, program: Program, fault: str, keep: bool = False) -> None:
+        verdict = self._verdicts[program.name] = (
+            _feature(program.file, program.variant.layout),
+            fault,
+        )
+        if keep and self._path:
+            with suppress(OSError):  # the next process will then check again
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                partial = self._path.with_suffix(f".{os.getpid()}")
+                partial.write_text(json.dumps({**_read(self._path), program.name: verdict}))
+                partial.replace(self._path)
+
+    def _note(self, name: str) -> str:
+        feature, fault = self._verdicts[name]
+        return f"{feature} switched off ({name}: {fault}), so {_SUBSTITUTES[feature]}"
+
+    def _error(self, device: Device, name: str) -> DeviceError:
+        fault = self._verdicts[name][1]
+        if fault.startswith("cannot be compiled"):
+            cure = f"With no other CuPy or NVRTC installed, {installation.advice()}"
         else:
-            passed.append(name)
-    device.tuning = device.tuning._replace(working_set=wanted.working_set)
-    device.self_test = "; ".join([f"passed: {', '.join(passed)}", *notes])
+            cure = "Update the NVIDIA driver; 'gpusvm info' runs the test again"
+        return DeviceError(
+            f"{device.name} fails the self-test ({name}: {fault}). {cure}. Or use device='cpu'."
+        )
 
 
-def _failure(check: Callable[[Device], None], device: Device) -> str | None:
-    try:
-        check(device)
-    except MemoryError:
-        raise
-    except Exception as error:  # a wrong value, or any of CuPy's compiler and launch errors
-        return _first_line(error)
-    return None
+def verdict_path(folder: Path, identity: object) -> Path:
+    """``identity`` tells the card, its driver and the compiler from any others."""
+    return folder / f"{_source_digest()}-{_digest(repr(identity).encode())}.json"
 
 
-def _first_line(error: Exception) -> str:
+def has_verdicts(folder: Path) -> bool:
+    """Whether these sources have been compiled for any card."""
+    with suppress(OSError):
+        return any(folder.glob(f"{_source_digest()}-*.json"))
+    return False
+
+
+@cache
+def _source_digest() -> str:
+    paths = [*source_folder().glob("*.cu*"), *Path(__file__).parent.glob("*.py")]
+    return _digest(b"".join(path.read_bytes() for path in sorted(paths)))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _read(path: Path | None) -> dict[str, tuple[str, str]]:
+    """A file that is damaged counts as none."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        if path:
+            return {k: (a, b) for k, (a, b) in json.loads(path.read_text()).items()}
+    return {}
+
+
+def _first_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     wrong = [line for line in lines if line.startswith("wrong")]
     return next(iter(wrong + lines), type(error).__name__)
-
-
-def _rows(n_features: int, density: float = 1.0) -> Array:
-    """Of about unit length, and exact in float32."""
-    random = np.random.default_rng(0)
-    X = random.normal(size=(_ROWS, n_features)) * (random.random((_ROWS, n_features)) < density)
-    return (X / np.sqrt(n_features * density)).astype(np.float32).astype(np.float64)
-
-
-def _sparse_rows() -> Matrix:
-    return sparse.csr_array(_rows(60, 0.1))
-
-
-def _dense(device: Device) -> None:
-    X = _rows(19)
-    table = reference.gram(_RBF, X, X)
-    for real, source in product(_FLOATS, _FLOATS):
-        _check_rounds(device, X.astype(source), _RBF if real is source else _LINEAR, real)
-        _check_rounds(device, table.astype(source), Kernel(PRECOMPUTED), real)
-    for real, kernel in product(_FLOATS, (_RBF, *_OTHER_KERNELS)):
-        _check_prediction(device, X, kernel, real)
-    for source in _FLOATS:
-        summary = CudaArray(device, device.upload(X.astype(source)), X.shape).summary
-        expected = (np.abs(X).max(), X.var(), np.square(X).sum(axis=1).max())
-        assert_allclose(summary, expected, err_msg="wrong summary")
-
-
-def _sparse(device: Device) -> None:
-    for real in _FLOATS:
-        _check_rounds(device, _sparse_rows(), _RBF, real)
-        _check_rounds(device, _sparse_rows(), _LINEAR, real)
-        _check_prediction(device, _sparse_rows(), _RBF, real)
-
-
-def _tensor_cores(device: Device) -> None:
-    _check_rounds(device, _rows(_WIDE), _RBF, np.float32)
-    _check_prediction(device, _rows(_WIDE).astype(np.float32), _RBF, np.float32)
-
-
-def _stored_rows(device: Device) -> None:
-    for real in _FLOATS:
-        _check_rounds(device, _rows(_WIDE), _RBF, real)
-        _check_rounds(device, _sparse_rows(), _RBF, real)
-    _check_rounds(device, _rows(3), _RBF, np.float32, n_rows=_SIZES[1], shared=True)
-
-
-def _check_rounds(
-    device: Device,
-    X: Matrix,
-    kernel: Kernel,
-    real: Precision,
-    n_rows: int = _ROWS,
-    shared: bool = False,
-) -> None:
-    """Two classifiers, from a start that is not zero, down a level and up again."""
-    X, n = X[:n_rows], sum(_SIZES)
-    K = X if kernel.kind == PRECOMPUTED else reference.gram(kernel, as_dense(X), as_dense(X))
-    rows, signs = (np.arange(n, dtype=np.int32) * 3) % n_rows, np.resize([1.0, -1.0], n)
-    target = signs * np.where(np.arange(n) % 5 < 3, np.linspace(1, 2, n), -9)  # some stay at zero
-    bounds, start = (np.minimum(signs, 0), np.maximum(signs, 0)), signs * (np.arange(n) < 2) / 2
-    batch = Batch(offsets_of(list(_SIZES)), rows, target, *bounds, start, np.zeros(n, np.int8))
-    state = State(batch, start.copy(), -target, np.zeros(2, np.int64), start.copy(), np.zeros(2))
-    blocks = [K[np.ix_(rows[span], rows[span])] for span in map(batch.span, range(2))]
-    tolerance = _TOLERANCE[real] * np.abs(K).max()
-
-    def drive(space: Workspace, problems: Array) -> None:
-        assert isinstance(space, CudaWorkspace)
-        if len(problems) < len(_SIZES):
-            raise MemoryError(f"{device.name} has only {device.free_bytes():,} bytes free.")
-        _check_first_round(device, space, state, blocks[0], tolerance)
-        inner = int(space.report()[1].within[0])
-        level = Level(1, _SIZES[1], inner, 0, 0)
-        space.shrink([level])
-        _run_round(space, [Task(1, inner, _WORKING_SET, _GOAL, 20)])
-        space.widen([level])
-        space.assign([Task(p, size, _WORKING_SET, _GOAL, 0) for p, size in enumerate(_SIZES)])
-        gaps = [report.gap for report in space.report()]
-        space.finish()
-        assert_array_equal(gaps, state.gaps(), "wrong gap")
-
-    matrix = CudaBackend(device).kernel_matrix(X, kernel, None)
-    (matrix.with_kernel(kernel) if shared else matrix).in_waves(state, np.arange(2), real, drive)
-    f = np.concatenate([block @ state.beta[batch.span(p)] for p, block in enumerate(blocks)])
-    assert_allclose(state.f, f - target, 0, tolerance * np.abs(state.beta).sum(), err_msg="wrong f")
-    assert_allclose(batch.sums(state.beta), 0, 0, 1e-12, err_msg="wrong sum of coefficients")
-    assert_array_equal(state.beta, np.clip(state.beta, *bounds), "wrong bounds")
-    assert_allclose(state.gaps()[0], 0, 0, _GOAL, err_msg="wrong solution of a block")
-
-
-def _check_first_round(
-    device: Device, space: CudaWorkspace, state: State, block: Array, tolerance: float
-) -> None:
-    (small, large), q = _SIZES, _WORKING_SET
-    nominees = reference.select(state, small + np.arange(large), np.empty(0, int), q, 0)
-    _run_round(space, [Task(0, small, q, _GOAL, 10**4), Task(1, large, q, _GOAL, 10)])
-    members = device.download(space.values["members"])[q + q // 2 :]
-    assert_array_equal(members[members >= 0], nominees, "wrong working set")
-    computed = device.download(space.values["blocks"], q * q).reshape(q, q)[:small, :small]
-    assert_allclose(computed, block, 0, tolerance, err_msg="wrong kernel values")
-
-
-def _run_round(space: Workspace, tasks: list[Task]) -> None:
-    space.assign(tasks)
-    for step in (space.select, space.gram, space.solve, space.update):
-        step()
-
-
-def _check_prediction(device: Device, X: Matrix, kernel: Kernel, real: Precision) -> None:
-    vectors, outputs = np.nonzero(np.arange(_ROWS * 3).reshape(_ROWS, 3) % 4)
-    terms = (3, vectors, outputs, np.cos(np.arange(len(vectors))))
-    values = CudaBackend(device).evaluator(Expansion(kernel, X, *terms), real)(X[:21])
-    expected = reference.evaluate(Expansion(kernel, as_dense(X), *terms), as_dense(X[:21]))
-    assert_allclose(values, expected, 0, 10 * _TOLERANCE[real], err_msg="wrong prediction")
-
-
-def _linear_models(device: Device) -> None:
-    X, targets, costs = _rows(5), np.resize([1.0, -1.0], _ROWS), np.linspace(1, 2, _ROWS)
-    loss, w, design = Loss(False, True), np.linspace(-2, 2, 6), np.c_[X, np.ones(_ROWS)]
-    beta, curved, losses, _ = reference.linear_rows(loss, design @ w, targets, np.zeros(_ROWS))
-    hessian = design.T * (costs * curved) @ design
-    residuals = CudaBackend(device).linear_design(X, 1.0).residuals(targets, costs)
-    residuals.aim(w)
-    pull, total, _ = residuals.advance(1.0, loss)
-    found = np.r_[pull, total, residuals.curvature_times(w), residuals.curvature_matrix().ravel()]
-    expected = np.r_[design.T @ (costs * beta), costs @ losses, hessian @ w, hessian.ravel()]
-    assert_allclose(found, expected, 1e-9, 1e-9, err_msg="wrong sums")

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.sparse import issparse
 
+from gpusvm.backends.cuda import first_use
 from gpusvm.backends.cuda.cache import RowCache, lines_within
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
@@ -79,6 +80,8 @@ class SharedRows:
     def holds(self, kernel: Kernel, real: Precision) -> bool:
         """Whether the device has all rows or can have them. If not, they have to be streamed."""
         form = self._form(kernel, real)
+        tile = self.device.tuning.tensor_tile if form.split else None
+        self.device.may_use(first_use.for_rounds(self.X, kernel, real, tile))
         if kernel.kind == PRECOMPUTED or form in self._points:
             return True
         for other in [each for each in self._points if each.real is real or not self.serves_many]:
@@ -168,6 +171,8 @@ class SharedRows:
         lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
         whole = covered and lines == n_rows
         if whole or (costly and sizes.max() > q and lines >= min(2 * q, n_rows)):
+            if not self.device.may_use(first_use.for_stored_rows(points.variant)):
+                return
             # The table and the workspace come from the driver in one piece.
             values = (lines + 8) * (n_rows + WARP) + len(sizes) * q * q
             needs = values * np.dtype(real).itemsize + int(sizes.sum()) * BYTES_PER_VARIABLE
@@ -179,6 +184,7 @@ class SharedRows:
         return kernel.kind == LINEAR and (real is np.float64 or not issparse(self.X))
 
     def _form(self, kernel: Kernel, real: Precision) -> Form:
-        split = bool(self.device.tuning.tensor_tile) and suits_tensor_cores(self.X, kernel, real)
+        tile = self.device.tuning.tensor_tile if suits_tensor_cores(self.X, kernel, real) else None
+        split = tile is not None and self.device.may_use(first_use.for_tensor_rounds(self.X, tile))
         centred = kernel.kind == RBF and not issparse(self.X)
         return Form(real, centred, split, kernel.by_differences and real is np.float64)

@@ -72,7 +72,7 @@ def tensor_tiles(card: Card) -> list[Tile]:
 
 
 class Tuning(NamedTuple):
-    """The self-test switches off what fails, and the sweep tries other sizes."""
+    """The sweep tries other sizes."""
 
     tensor_tile: Tile | None  # None means plain FMA
     prediction_tile: Tile | None

@@ -1,0 +1,302 @@
+"""The self-test's checks: for each .cu file, its kernels against NumPy on tiny inputs.
+
+A check is given one variant of its file. It takes its inputs from the host where it can, so that
+a job compiles nothing for the sake of a check, and a failure is laid to the right program.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from gpusvm.backends import reference
+from gpusvm.backends.cuda.array import CudaArray
+from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda.cache import RowCache
+from gpusvm.backends.cuda.device import Device, Launch
+from gpusvm.backends.cuda.points import PlacedRows, Points
+from gpusvm.backends.cuda.programs import Variant
+from gpusvm.backends.cuda.tuning import CHUNK
+from gpusvm.backends.cuda.values import ComputedValues, Jobs, TableValues, Values, job_buffers, run
+from gpusvm.backends.cuda.workspace import CudaWorkspace
+from gpusvm.backends.protocol import BANDS, Level, Product, Task
+from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, RBF, SIGMOID, TANIMOTO, Kernel
+from gpusvm.core.loss import Loss
+from gpusvm.core.problem import Batch, State
+
+Check = Callable[[Device, Variant], None]
+CHECKS: dict[str, Check] = {}
+
+_TOLERANCE: dict[Precision, float] = {np.float32: 5e-6, np.float64: 1e-12}  # of a kernel value
+_ROWS = 140  # more than one tile of any size
+_FEATURES = {"DENSE": 19, "SPARSE": 200, "SPLIT": 130}  # enough for the loops over them to go round
+_GOAL = 1e-3
+_RBF = Kernel(RBF, 0.7)
+_OTHER_KERNELS = (Kernel(POLY, 0.5, 0.5), Kernel(SIGMOID, 0.5, -0.3), Kernel(TANIMOTO))
+
+
+def _checks(file: str) -> Callable[[Check], Check]:
+    return lambda check: CHECKS.setdefault(file, check)
+
+
+@_checks("prepare.cu")
+def _prepare(device: Device, variant: Variant) -> None:
+    X, origin, picks = _rows("SPLIT"), np.linspace(0, 0.1, _FEATURES["SPLIT"]), np.arange(9, 99, 2)
+    placed = CudaArray(device, device.upload(X.astype(variant.source)), X.shape)
+    points = PlacedRows(device, placed).prepare(origin, variant.real, picks)
+    _assert_same_points(device, points, _points(device, X[picks] - origin, variant))
+    if variant.real is np.float64:
+        expected = (np.abs(X).max(), X.var(), np.square(X).sum(axis=1).max())
+        assert_allclose(placed.summary, expected, err_msg="wrong summary")
+
+
+@_checks("split.cu")
+def _split(device: Device, variant: Variant) -> None:
+    X, origin, picks = _rows("SPLIT"), np.linspace(0, 0.1, _FEATURES["SPLIT"]), np.arange(9, 99, 2)
+    placed = PlacedRows(device, X.astype(variant.source))
+    points = placed.prepare(origin, np.float32, picks, variant.tile)
+    _assert_same_points(device, points, _points(device, X[picks] - origin, points.variant))
+
+
+@_checks("select.cu")
+def _select(device: Device, variant: Variant) -> None:
+    size, q = 1500, 64
+    state = _state([size], n_groups=2)
+    space = _workspace(device, _NoValues(device, variant.real), state, q)
+    space.select()
+    members = device.download(space.values["members"])[q // 2 :]
+    expected = reference.select(state, np.arange(size), np.empty(0, int), q, 0)
+    assert_array_equal(members[members >= 0], expected, "wrong working set")
+
+
+@_checks("gram.cu")
+def _gram(device: Device, variant: Variant) -> None:
+    X = _rows(variant.layout)
+    points = _points(device, X, variant)
+    for kernel, size in _kernels(variant):
+        _check_blocks(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+
+
+@_checks("solve.cu")
+def _solve(device: Device, variant: Variant) -> None:
+    for n_groups in (1, 2):
+        state = _state([290], n_groups)  # for several warps
+        change = _solve_block(device, _NoValues(device, variant.real), state, _rows("DENSE"))
+        state.f[:] += change
+        assert_allclose(state.gaps(), 0, 0, 1.1 * _GOAL, err_msg="wrong solution of a block")
+
+
+@_checks("update.cu")
+def _update(device: Device, variant: Variant) -> None:
+    X = _rows(variant.layout)
+    points = _points(device, X, variant)
+    for kernel, size in _kernels(variant):
+        _check_products(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+
+
+@_checks("linear.cu")
+def _linear(device: Device, variant: Variant) -> None:
+    X = _rows(variant.layout)
+    values = ComputedValues(device, Kernel(LINEAR), _points(device, X, variant))
+    _check_products(device, values, X @ X.T, _ROWS)
+
+
+@_checks("report.cu")
+def _report(device: Device, variant: Variant) -> None:
+    state = _state([100, 1500], n_groups=2)
+    reports = _workspace(device, _NoValues(device, variant.real), state, 64).report()
+    for problem, report in enumerate(reports):
+        active = np.arange(len(state.f))[state.batch.span(problem)]
+        gap, bands = reference.report(state, active, np.empty(0, int))
+        within = np.bincount(bands, minlength=BANDS)[:BANDS].cumsum()
+        assert_array_equal([report.gap, *report.within], [gap, *within], "wrong gap or bands")
+
+
+@_checks("levels.cu")
+def _levels(device: Device, variant: Variant) -> None:
+    state = _state([700])
+    space = _workspace(device, _NoValues(device, variant.real), state, 64)
+    bands = (np.arange(700) * 7 % 11).astype(np.int8)
+    order, inner = np.argsort(bands > 3, kind="stable"), np.count_nonzero(bands <= 3)
+    level, moved, beta = Level(0, 700, int(inner), 3, 0), order[:inner:3], state.beta.copy()
+    device.write(space.values["bands"], bands)
+    space.shrink([level])
+    assert_array_equal(device.download(space.values["order"]), order, "wrong order")
+    beta[moved] += 0.5
+    device.write(space.values["beta"], beta)
+    space.widen([level])
+    _assert_listed(space, device, state.batch.rows, beta - state.beta)
+
+
+@_checks("stored.cu")
+def _stored(device: Device, variant: Variant) -> None:
+    K: Array = _table(_RBF, _rows("DENSE")).astype(variant.source)
+    values = TableValues(device, Kernel(PRECOMPUTED), variant.real, device.upload(K), _ROWS)
+    _check_blocks(device, values, K, _ROWS)
+    _check_products(device, values, K, _ROWS)
+
+
+@_checks("store.cu")
+def _store(device: Device, variant: Variant) -> None:
+    """The row cache, as a product and as the solver claim its rows."""
+    X = _rows(variant.layout)
+    points = _points(device, X, variant)
+    values = ComputedValues(device, _RBF, points, RowCache(device, _RBF, points, _ROWS, False))
+    _check_products(device, values, _table(_RBF, X), 70)
+    state = _state([100])
+    before = state.f.copy()
+    change = _solve_block(device, values, state, X)
+    assert_allclose(state.f - before, change, 0, 100 * _TOLERANCE[variant.real], err_msg="wrong f")
+
+
+@_checks("predict.cu")
+def _predict(device: Device, variant: Variant) -> None:
+    X = _rows(variant.layout)
+    if variant.layout == "DENSE" and variant.real is np.float32:
+        X = X[:, :8]  # wider rows would go to the tensor cores
+    form = sparse.csr_array if variant.layout == "SPARSE" else np.asarray
+    for kernel, size in _kernels(variant):
+        vectors, outputs = np.nonzero(np.arange(size * 3).reshape(size, 3) % 4)
+        model = Expansion(kernel, X[:size], 3, vectors, outputs, np.cos(np.arange(len(vectors))))
+        given = replace(model, vectors=form(model.vectors))
+        found = CudaBackend(device).evaluator(given, variant.real)(form(X[:21]))
+        expected, tolerance = reference.evaluate(model, X[:21]), 10 * _TOLERANCE[variant.real]
+        assert_allclose(found, expected, 0, tolerance, err_msg="wrong prediction")
+
+
+@_checks("residuals.cu")
+def _residuals(device: Device, variant: Variant) -> None:
+    X, targets, costs = (
+        _rows("SPLIT")[:, :40],
+        np.resize([1.0, -1.0], _ROWS),
+        np.linspace(1, 2, _ROWS),
+    )
+    loss, w, design = Loss(False, True), np.linspace(-2, 2, 41), np.c_[X, np.ones(_ROWS)]
+    beta, curved, losses, _ = reference.linear_rows(loss, design @ w, targets, np.zeros(_ROWS))
+    hessian = design.T * (costs * curved) @ design
+    residuals = CudaBackend(device).linear_design(X, 1.0).residuals(targets, costs)
+    residuals.aim(w)
+    pull, total, _ = residuals.advance(1.0, loss)
+    found = np.r_[pull, total, residuals.curvature_times(w), residuals.curvature_matrix().ravel()]
+    expected = np.r_[design.T @ (costs * beta), costs @ losses, hessian @ w, hessian.ravel()]
+    assert_allclose(found, expected, 1e-9, 1e-9, err_msg="wrong sums")
+
+
+def _rows(layout: str) -> Array:
+    """Of about unit length, and exact in float32."""
+    random, shape = np.random.default_rng(0), (_ROWS, _FEATURES[layout])
+    densities = np.resize([0.02, 0.1, 0.9], (_ROWS, 1)) if layout == "SPARSE" else 1.0
+    X = random.normal(size=shape) * (random.random(shape) < densities)
+    return (X / np.sqrt(shape[1] * densities)).astype(np.float32).astype(np.float64)
+
+
+def _kernels(variant: Variant) -> list[tuple[Kernel, int]]:
+    """Each formula, and how many rows to try it on."""
+    others = [*_OTHER_KERNELS, *[_RBF._replace(by_differences=True)] * (variant.real is np.float64)]
+    return [(_RBF, _ROWS), *((kernel, 20) for kernel in others)]
+
+
+def _table(kernel: Kernel, X: Array) -> Array:
+    return reference.gram(kernel, X, X)
+
+
+def _points(device: Device, X: Array, variant: Variant) -> Points:
+    """As prepare.cu or split.cu would make them."""
+    if variant.layout == "SPARSE":
+        return PlacedRows(device, sparse.csr_array(X)).prepare(X[0], variant.real)
+    X = X.astype(variant.real)
+    norms = device.upload(np.square(X, dtype=np.float64).sum(axis=1).astype(variant.real))
+    if variant.layout == "DENSE":
+        return Points(device.upload(X), norms, X.shape[1])
+    scales = np.ldexp(np.float32(1), np.frexp(np.abs(X).max(axis=1))[1] - 15)
+    scaled = np.pad(X / scales[:, None], ((0, 0), (0, -X.shape[1] % CHUNK))).reshape(-1, CHUNK)
+    high = scaled.astype(np.float16)
+    values = device.upload(np.c_[high, (scaled - high).astype(np.float16)].view(np.uint32))
+    return Points(values, norms, X.shape[1], "SPLIT", variant.tile, device.upload(scales))
+
+
+def _assert_same_points(device: Device, found: Points, expected: Points) -> None:
+    for name, tolerance in [
+        ("values", 0),
+        ("scales", 0),
+        ("norms", _TOLERANCE[found.variant.real]),
+    ]:
+        if getattr(expected, name):
+            ours, theirs = (device.download(getattr(each, name)) for each in (found, expected))
+            assert_allclose(ours, theirs, tolerance, err_msg=f"wrong {name} of rows")
+
+
+def _state(sizes: list[int], n_groups: int = 1) -> State:
+    """Classifiers at a start with variables on both bounds and between, and any f."""
+    n, random = sum(sizes), np.random.default_rng(0)
+    rows, signs = np.arange(n, dtype=np.int32) * 3 % _ROWS, np.resize([1.0, -1.0], n)
+    start, group = signs * random.choice([0, 0, 0.5, 1], n), np.arange(n) // 2 % n_groups
+    bounds = np.minimum(signs, 0), np.maximum(signs, 0)
+    batch = Batch(offsets_of(sizes), rows, signs, *bounds, start, group.astype(np.int8), n_groups)
+    steps, errors = np.zeros(len(sizes), np.int64), np.zeros(len(sizes))
+    return State(batch, start.copy(), random.normal(size=n), steps, np.zeros(n), errors)
+
+
+class _NoValues(TableValues):
+    """For the steps that compute none."""
+
+    def __init__(self, device: Device, real: Precision) -> None:
+        super().__init__(device, Kernel(PRECOMPUTED), real, device.empty(0, real), 0)
+
+    def update(self, *given: object, **more: object) -> list[Launch]:
+        return []
+
+
+def _workspace(device: Device, values: Values, state: State, q: int) -> CudaWorkspace:
+    sizes = state.batch.sizes.tolist()
+    space = CudaWorkspace(device, values, state, np.arange(len(sizes)), q)
+    space.assign([Task(problem, size, q, _GOAL, 10**5) for problem, size in enumerate(sizes)])
+    return space
+
+
+def _check_blocks(device: Device, values: Values, K: Array, size: int) -> None:
+    state, q = _state([size, 9]), round_up(size, 32)
+    space = _workspace(device, values, state, q)
+    space.gram()
+    for problem, block in enumerate(device.download(space.values["blocks"]).reshape(-1, q, q)):
+        rows = state.batch.rows[state.batch.span(problem)]
+        found, tolerance = block[: len(rows), : len(rows)], _TOLERANCE[values.real] * K.max()
+        assert_allclose(found, K[np.ix_(rows, rows)], 0, tolerance, err_msg="wrong kernel values")
+
+
+def _check_products(device: Device, values: Values, K: Array, size: int) -> None:
+    rows = np.arange(size, dtype=np.int32)
+    products = [Product(rows[::-1], rows, np.cos(rows)), Product(rows[:5], rows[3:7], rows[:4] / 4)]
+    buffers = job_buffers(device, values, products)
+    run(values.update(buffers, Jobs.within([size, 5], [size, 4])))
+    expected = np.concatenate([K[np.ix_(each[0], each[1])] @ each[2] for each in products])
+    tolerance = 10 * _TOLERANCE[values.real] * K.max()
+    assert_allclose(device.download(buffers["f"]), expected, 0, tolerance, err_msg="wrong products")
+
+
+def _solve_block(device: Device, values: Values, state: State, X: Array) -> Array:
+    """A round on one problem, whose block comes from the host. Returns what f should gain."""
+    batch, size = state.batch, len(state.f)
+    block, q = _table(_RBF, X[batch.rows]), round_up(size, 32)
+    space = _workspace(device, values, state, q)
+    device.write(space.values["blocks"], np.pad(block, (0, q - size)).astype(values.real))
+    space.solve()
+    space.update()
+    space.finish()
+    change = state.beta - batch.start
+    _assert_listed(space, device, batch.rows, change)
+    assert_allclose(batch.sums(change), 0, 0, 1e-12, err_msg="wrong sum of coefficients")
+    assert_array_equal(state.beta, np.clip(state.beta, batch.lower, batch.upper), "wrong bounds")
+    return block @ change
+
+
+def _assert_listed(space: CudaWorkspace, device: Device, rows: Array, change: Array) -> None:
+    """That the workspace's one job is this change of β, in any order."""
+    (count,) = device.download(space.values["jobs"])["n_columns"]
+    changed, delta = (device.download(space.values[name], count) for name in ("changed", "delta"))
+    found, expected = np.bincount(changed, delta, _ROWS), np.bincount(rows, change, _ROWS)
+    assert_allclose(found, expected, 0, 1e-6, err_msg="wrong list of changes")
