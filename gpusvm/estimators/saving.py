@@ -4,12 +4,26 @@ from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.svm import _classes
 
 FORMAT_VERSION = 2
 _ADDED_IN_2 = {"warm_start": False, "history": False, "checkpoint": None}
 
+# scikit-learn's own classes, from the module that patch_sklearn leaves alone.
+NAMESAKES = {
+    name: getattr(_classes, name)
+    for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
+}
+
 
 class Versioned(BaseEstimator):
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Ours count as instances of their namesakes, for libraries that choose by isinstance."""
+        super().__init_subclass__(**options)
+        namesake = NAMESAKES.get(cls.__name__)
+        if namesake and cls.__module__.startswith("gpusvm.") and not issubclass(cls, namesake):
+            namesake.register(cls)
+
     @classmethod
     @cache  # reading the signature takes a tenth of a small fit
     def _get_param_names(cls) -> list[str]:
