@@ -8,11 +8,12 @@ if TYPE_CHECKING:
 
     from gpusvm.core.errors import DeviceError, DeviceWarning
     from gpusvm.estimators.classifiers import SVC, NuSVC
-    from gpusvm.estimators.conversion import from_sklearn
+    from gpusvm.estimators.conversion import from_sklearn, to_sklearn
     from gpusvm.estimators.libsvm import load_libsvm, save_libsvm
     from gpusvm.estimators.linear import LinearSVC, LinearSVR
     from gpusvm.estimators.multiple_kernels import MultipleKernelSVC
     from gpusvm.estimators.one_class import OneClassSVM
+    from gpusvm.estimators.patching import patch_sklearn, unpatch_sklearn
     from gpusvm.estimators.regressors import SVR, NuSVR
     from gpusvm.estimators.search.grid import GridSearchCV
     from gpusvm.estimators.search.validation import cross_val_predict, permutation_test_score
@@ -39,9 +40,12 @@ __all__ = [
     "l1_min_c",
     "load",
     "load_libsvm",
+    "patch_sklearn",
     "permutation_test_score",
     "save",
     "save_libsvm",
+    "to_sklearn",
+    "unpatch_sklearn",
 ]
 
 # Resolved on first use, since importing scikit-learn takes most of a second.
@@ -61,6 +65,9 @@ _HOMES = {
     "save_libsvm": "gpusvm.estimators.libsvm",
     "load_libsvm": "gpusvm.estimators.libsvm",
     "from_sklearn": "gpusvm.estimators.conversion",
+    "to_sklearn": "gpusvm.estimators.conversion",
+    "patch_sklearn": "gpusvm.estimators.patching",
+    "unpatch_sklearn": "gpusvm.estimators.patching",
     "TextbookSVC": "gpusvm.estimators.stepwise",
     "KernelPerceptron": "gpusvm.estimators.stepwise",
     "MultipleKernelSVC": "gpusvm.estimators.multiple_kernels",
@@ -80,3 +87,13 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted([*globals(), *__all__])
+
+
+def load_ipython_extension(shell: object) -> None:
+    """``%load_ext gpusvm``."""
+    import_module(_HOMES["patch_sklearn"]).patch_sklearn()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """``%unload_ext gpusvm``."""
+    import_module(_HOMES["unpatch_sklearn"]).unpatch_sklearn()

@@ -7,15 +7,19 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import svm
+from sklearn import ensemble, model_selection, svm
 from sklearn.base import clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.frozen import FrozenEstimator
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import gpusvm
-from gpusvm import from_sklearn
-from gpusvm.estimators.conversion import to_sklearn
+from gpusvm import from_sklearn, to_sklearn
 from tests.support import NAMES, blobs
 
 pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -128,6 +132,80 @@ def test_pipelines():
     ours = from_sklearn(theirs, device="cpu")
     assert (type(theirs[-1]), type(ours[-1]), ours[-1].device) == (svm.SVC, gpusvm.SVC, "cpu")
     assert_same_answers(theirs, to_sklearn(ours), X)
+
+
+def wholes(svms, Search):
+    scaled = make_pipeline(StandardScaler(), svms.SVC())
+    members = [("kernel", scaled), ("linear", svms.LinearSVC())]
+    return {
+        "selector": make_pipeline(SelectFromModel(svms.LinearSVC()), svms.NuSVC()),
+        "elimination": RFE(svms.SVC(kernel="linear")),
+        "search": Search(scaled, {"svc": [svms.SVC(), svms.NuSVC()], "svc__gamma": [0.1, 1]}),
+        "nested search": OneVsRestClassifier(Search(svms.SVC(), {"C": [1, 2]}, cv=2)),
+        "random search": model_selection.RandomizedSearchCV(svms.SVR(), {"C": [1, 2]}, n_iter=2),
+        "calibrator": CalibratedClassifierCV(scaled, cv=2),
+        "frozen": CalibratedClassifierCV(FrozenEstimator(svms.SVC().fit(*blobs(60, n_classes=3)))),
+        "bagging": ensemble.BaggingRegressor(svms.NuSVR(), 3, random_state=0),
+        "voting": ensemble.VotingClassifier(members),
+        "stacking": ensemble.StackingClassifier(members, svms.SVC(), cv=2),
+        "target": TransformedTargetRegressor(svms.LinearSVR(max_iter=10**5)),
+    }
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", wholes(svm, model_selection.GridSearchCV))
+def test_every_svm_inside_an_object_is_converted(name):
+    X, y = blobs(60, n_classes=3)
+    ours = wholes(gpusvm, gpusvm.GridSearchCV)[name].fit(X, y)
+    stored = pickle.dumps(to_sklearn(ours))
+    assert b"gpusvm" not in stored
+    assert b"sklearn.svm" not in pickle.dumps(ours)
+    assert_same_answers(ours, twin := pickle.loads(stored), X)
+    assert clone(twin).fit(X, y).score(X, y) == pytest.approx(ours.score(X, y), abs=0.05)
+
+    theirs = wholes(svm, model_selection.GridSearchCV)[name].fit(X, y)
+    back = from_sklearn(theirs)
+    assert b"sklearn.svm" not in pickle.dumps(back)
+    assert b"gpusvm" not in pickle.dumps(theirs)
+    assert type(back) is type(ours)
+    assert_same_answers(theirs, back, X)
+
+
+def test_a_model_held_twice_stays_one_and_the_rest_is_copied():
+    X, y = blobs(60)
+    model = gpusvm.SVC().fit(X, y)
+    steps = make_pipeline(FunctionTransformer(lambda X: 2 * X), StandardScaler(), svm.SVC()).fit(
+        X, y
+    )
+    twin = to_sklearn({"model": model, "again": (model.predict,), "steps": steps})
+    assert type(twin["model"]) is svm.SVC
+    assert twin["again"][0].__self__ is twin["model"]
+    assert not np.shares_memory(twin["steps"][1].mean_, steps[1].mean_)
+    assert_same_answers(steps, twin["steps"], X)
+
+
+def test_a_subclass_with_its_own_predictions_is_left_as_it_is():
+    class Contrary(svm.SVC):
+        def predict(self, X):
+            return 1 - super().predict(X)
+
+    X, y = blobs(60)
+    models = Contrary().fit(X, y), svm.SVC().fit(X, y)
+    assert [type(each) for each in from_sklearn(models)] == [Contrary, gpusvm.SVC]
+    with pytest.raises(TypeError, match="subclass with its own predictions"):
+        from_sklearn(models[0])
+
+
+def test_a_whole_search_goes_to_onnx():
+    skl2onnx, onnxruntime = map(pytest.importorskip, ("skl2onnx", "onnxruntime"))
+    onnxruntime.disable_telemetry_events()
+    X, y = blobs(60, n_classes=3)
+    X, calibrated = X.astype(np.float32), CalibratedClassifierCV(gpusvm.SVC(), cv=2)
+    search = gpusvm.GridSearchCV(calibrated, {"estimator__C": [1, 2]}, cv=2)
+    model = make_pipeline(StandardScaler(), search).fit(X, y)
+    graph = skl2onnx.to_onnx(to_sklearn(model), X[:1]).SerializeToString()
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    assert_array_equal(session.run(None, {"X": X})[0], model.predict(X))
 
 
 def test_what_cannot_be_converted_is_refused():

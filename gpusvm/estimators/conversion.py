@@ -1,46 +1,93 @@
-"""Fitted models to and from scikit-learn's own classes."""
+"""Models to and from scikit-learn's own classes, alone or inside other objects."""
 
-from copy import copy, deepcopy
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import svm
 from sklearn.base import is_classifier, is_regressor
+from sklearn.model_selection import _search
 from sklearn.multioutput import MultiOutputRegressor
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _is_fitted, check_is_fitted
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense, canonical
 from gpusvm.core.kernel import KINDS, NAMES, PRECOMPUTED, TANIMOTO, Kernel
 from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
+from gpusvm.estimators.copying import copy_with
 from gpusvm.estimators.linear import LinearSVC, LinearSVR
+from gpusvm.estimators.saving import NAMESAKES, Versioned
+from gpusvm.estimators.search.grid import GridSearchCV
 from gpusvm.training.foreign import foreign_fit
 
 _LINEAR = (LinearSVC, LinearSVR)
+_SVMS = (Versioned, *NAMESAKES.values())
+_ANSWERS = {"predict", "predict_proba", "decision_function", "score_samples", "transform"}
 _ABOUT_INPUT = ("n_features_in_", "feature_names_in_")
 _SHARED = (*_ABOUT_INPUT, "classes_", "class_weight_", "n_iter_", "fit_status_", "offset_")
 _TRAINING_ROWS = "_BaseLibSVM__Xfit"  # where scikit-learn keeps them for a callable kernel
 
 
 def to_sklearn(model: Any) -> Any:
-    """A fitted copy that is scikit-learn's own, and needs no gpusvm to load or predict.
+    """A copy that needs no gpusvm to load or predict, of a fitted model or of whatever holds some.
 
     A regressor with several targets becomes a MultiOutputRegressor.
     """
-    if isinstance(model, Pipeline):
-        return _with_last_step(model, to_sklearn(model[-1]))
-    for kind in _LINEAR:
-        if isinstance(model, kind):
-            return _linear_twin(model, getattr(svm, kind.__name__))
+    return _converted(model, _theirs, {GridSearchCV: _search.GridSearchCV})
+
+
+def from_sklearn(model: Any, *, device: str = "auto") -> Any:
+    """A gpusvm copy of a fitted model of ``sklearn.svm``, or of whatever holds some."""
+    return _converted(model, partial(_ours, device=device), {_search.GridSearchCV: GridSearchCV})
+
+
+def _converted(whole: Any, convert: Callable[[Any], Any], classes: dict[type, type]) -> Any:
+    """``convert`` gives None for a model that is already on the right side."""
+    if isinstance(whole, _SVMS):
+        check_is_fitted(whole)
+    found = False
+
+    def exchange(part: Any) -> Any:
+        nonlocal found
+        if not isinstance(part, _SVMS) or _has_own_answers(part):
+            return None
+        found = True
+        return convert(part)
+
+    twin = copy_with(whole, exchange, classes)
+    if not found:
+        raise TypeError(
+            "A conversion takes an SVM, or an object that holds one, and not "
+            f"{_full_name(whole)}. A subclass with its own predictions does not count."
+        )
+    return twin
+
+
+def _has_own_answers(model: Any) -> bool:
+    """Whether it is of somebody's subclass, whose methods a conversion would lose."""
+    return any(
+        kind.__module__.partition(".")[0] not in ("gpusvm", "sklearn")
+        and _ANSWERS & set(vars(kind))
+        for kind in type(model).__mro__
+    )
+
+
+def _theirs(model: Any) -> Any:
+    if not isinstance(model, Versioned):
+        return None
+    for linear in _LINEAR:
+        if isinstance(model, linear):
+            return _linear_twin(model, NAMESAKES[linear.__name__])
     svm_type = kernel_machine_type(model)
     if svm_type is None:
         raise TypeError(f"scikit-learn has no counterpart of {_full_name(model)}.")
-    check_is_fitted(model)
-    if model._fitted_kernel[0] == TANIMOTO:
+    kind, is_fitted = NAMESAKES[KERNEL_MACHINES[svm_type].__name__], _is_fitted(model)
+    if (model._fitted_kernel[0] if is_fitted else KINDS.get(str(model.kernel))) == TANIMOTO:
         raise ValueError("scikit-learn has no Tanimoto kernel.")
-    kind = getattr(svm, KERNEL_MACHINES[svm_type].__name__)
+    if not is_fitted:  # such as the template of a search or an ensemble
+        return _unfitted_twin(model, kind)
     dual_coef, intercepts = as_dense(model.dual_coef_), model.intercept_
     if not is_regressor(model) or len(intercepts) == 1:
         return _kernel_twin(model, kind, dual_coef, intercepts)
@@ -51,19 +98,17 @@ def to_sklearn(model: Any) -> Any:
     return _copy_attributes(model, several, _ABOUT_INPUT)
 
 
-def from_sklearn(model: Any, *, device: str = "auto") -> Any:
-    """A gpusvm copy of a fitted model of ``sklearn.svm``, or of a Pipeline that ends in one."""
-    if isinstance(model, Pipeline):
-        return _with_last_step(model, from_sklearn(model[-1], device=device))
+def _ours(model: Any, device: str) -> Any:
+    if isinstance(model, Versioned):
+        return None
     kinds = (*KERNEL_MACHINES, *_LINEAR)
-    kind = next((each for each in kinds if isinstance(model, getattr(svm, each.__name__))), None)
-    if kind is None:
-        raise TypeError(f"from_sklearn takes a model of sklearn.svm, not {_full_name(model)}.")
+    kind = next(each for each in kinds if isinstance(model, NAMESAKES[each.__name__]))
+    if not _is_fitted(model):
+        return _unfitted_twin(model, kind).set_params(device=device)
     if kind in _LINEAR:
         twin = _linear_twin(model, kind)
         twin.device, twin.device_ = device, "cpu"
         return twin
-    check_is_fitted(model)
     twin = _copy_attributes(model, _unfitted_twin(model, kind), _SHARED).set_params(device=device)
     shape, name = model.shape_fit_, "precomputed" if callable(model.kernel) else model.kernel
     if callable(model.kernel):
@@ -106,7 +151,6 @@ def _kernel_twin(model: Any, kind: type, dual_coef: Array, intercepts: Array) ->
 
 
 def _linear_twin(model: Any, kind: type) -> Any:
-    check_is_fitted(model)
     return _copy_attributes(model, _unfitted_twin(model, kind), (*_SHARED, "coef_", "intercept_"))
 
 
@@ -127,12 +171,6 @@ def _copy_attributes(source: Any, twin: Any, names: tuple[str, ...]) -> Any:
     vars(twin).update(
         {name: deepcopy(vars(source)[name]) for name in names if name in vars(source)}
     )
-    return twin
-
-
-def _with_last_step(pipeline: Pipeline, last: Any) -> Pipeline:
-    twin = copy(pipeline)
-    twin.steps = [*deepcopy(pipeline.steps[:-1]), (pipeline.steps[-1][0], last)]
     return twin
 
 

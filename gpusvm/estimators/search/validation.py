@@ -1,4 +1,7 @@
-"""``cross_val_predict`` and ``permutation_test_score``, on shared kernel values."""
+"""``cross_val_predict`` and ``permutation_test_score``, on shared kernel values.
+
+scikit-learn's own come from its private module, since patch_sklearn takes their public names.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -7,10 +10,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection._validation import _shuffle
+from sklearn.model_selection import _validation, check_cv
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import check_random_state, indexable
 from sklearn.utils.parallel import Parallel, delayed
@@ -51,7 +53,7 @@ def cross_val_predict(
     """``sklearn.model_selection.cross_val_predict``; the folds of a kernel model are one batch."""
     if _shares(estimator, X, params) and method in _METHODS:
         X, y = indexable(on_host(X), on_host(y))
-        splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
+        splitter = check_cv(cv, y, classifier=is_classifier(estimator))
         cv = numbered_splits(splitter.split(X, y, groups), _num_samples(X))
         tested = np.concatenate([test for _, test in cv])
         is_partition = np.array_equal(np.sort(tested), np.arange(_num_samples(X)))
@@ -65,7 +67,7 @@ def cross_val_predict(
                 answers = asker.ask(trials, counter, partial(_response, method))
             return np.concatenate(answers)[np.argsort(tested)]
     options = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
-    return model_selection.cross_val_predict(
+    return _validation.cross_val_predict(
         estimator, X, y, groups=groups, cv=cv, params=params, method=method, **options
     )
 
@@ -91,7 +93,7 @@ def permutation_test_score(
     is_count = isinstance(n_permutations, Integral) and n_permutations > 0
     if not (_shares(estimator, X, params) and is_count and y is not None):
         options = {"n_jobs": n_jobs, "verbose": verbose, "scoring": scoring, "params": params}
-        return model_selection.permutation_test_score(
+        return _validation.permutation_test_score(
             estimator,
             X,
             y,
@@ -102,14 +104,14 @@ def permutation_test_score(
             **options,
         )
     X, y, groups = indexable(on_host(X), on_host(y), groups)
-    splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
+    splitter = check_cv(cv, y, classifier=is_classifier(estimator))
     scorer, random = check_scoring(estimator, scoring), check_random_state(random_state)
     weights = _weights(params)
     n_fits = (n_permutations + 1) * splitter.get_n_splits(X, y, groups)
 
     def all_trials() -> Iterator[tuple[int, Trial]]:
         for k in range(n_permutations + 1):
-            labels = _shuffle(y, groups, random) if k else y
+            labels = _validation._shuffle(y, groups, random) if k else y
             for train, test in numbered_splits(splitter.split(X, labels, groups), len(y)):
                 yield k, Trial(estimator, labels, weights, train, (test,))
 

@@ -1,0 +1,58 @@
+"""Putting our estimators and searches under scikit-learn's names, for code that is not edited.
+
+Only the public names change. scikit-learn's classes stay in their private modules, where pickles
+and the conversions find them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from joblib import executor
+from joblib.parallel import BatchedCalls
+from sklearn import model_selection, svm
+
+import gpusvm
+from gpusvm.estimators.saving import NAMESAKES
+
+_SEARCHES = ("GridSearchCV", "cross_val_predict", "permutation_test_score")
+_reduce_batch = BatchedCalls.__reduce__
+_replaced: dict[tuple[Any, str], Any] = {}  # by owner and name
+
+
+def patch_sklearn() -> None:
+    """Make later imports of scikit-learn's SVMs and searches give ours, in joblib's workers too."""
+    if _replaced:
+        return
+    homes = [*((svm, name) for name in NAMESAKES), *((model_selection, name) for name in _SEARCHES)]
+    ours = {(home, name): getattr(gpusvm, name) for home, name in homes}
+    ours[BatchedCalls, "__reduce__"] = _reduce_patched_batch
+    _replaced.update({place: getattr(*place) for place in ours})
+    _install(ours)
+
+
+def unpatch_sklearn() -> None:
+    """Give the names back. Modules that have imported ours meanwhile keep them."""
+    if _replaced:
+        _install(_replaced)
+        _replaced.clear()
+
+
+def _install(values: dict[tuple[Any, str], Any]) -> None:
+    for (owner, name), value in values.items():
+        setattr(owner, name, value)
+    # Idle workers hold the old names. joblib starts new ones when it finds their settings changed.
+    executor._executor_args = {}
+
+
+class _PatchOnArrival:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return patch_sklearn, ()
+
+
+def _reduce_patched_batch(batch: BatchedCalls) -> tuple[Any, ...]:
+    """The patch is unpickled first, and so comes before whatever the tasks import."""
+    return _rebuild_batch, (_PatchOnArrival(), *_reduce_batch(batch))
+
+
+def _rebuild_batch(_: None, rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return rebuild(*arguments)
