@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 
 import dask
 import dask.array as da
@@ -305,6 +306,16 @@ def test_an_ordinary_estimator_computes_input_of_unknown_size(client):
     frame, expected = dd.from_array(X, chunksize=30), gpusvm.SVC().fit(X, y).dual_coef_
     for lazy in (frame, frame.values):
         assert_array_equal(gpusvm.SVC().fit(lazy, y).dual_coef_, expected)
+
+
+def test_workers_can_be_patched(client):
+    def homes():
+        return set(client.run(lambda: import_module("sklearn.svm").SVC.__module__).values())
+
+    client.run(gpusvm.patch_sklearn)
+    during = homes()
+    client.run(gpusvm.unpatch_sklearn)
+    assert (during, homes()) == ({gpusvm.SVC.__module__}, {"sklearn.svm._classes"})
 
 
 def test_the_model_needs_no_dask(client, tmp_path):

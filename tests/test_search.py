@@ -20,7 +20,8 @@ from sklearn.preprocessing import StandardScaler
 import gpusvm
 from gpusvm import SVC, SVR, GridSearchCV, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.estimators.search import shared_fits
+from gpusvm.estimators.search import shared_fits, validation
+from gpusvm.estimators.search.units import Plan
 from tests.support import assert_exact, blobs, documents
 
 TIGHT = {"tol": 1e-7}
@@ -54,7 +55,15 @@ def batches(monkeypatch):
     return seen
 
 
+@pytest.fixture
+def all_shared(monkeypatch):
+    """A fault in the shared fits would otherwise show only as a slower search."""
+    for owner, name in ((Plan, "run_alone"), (validation, "_ask_alone")):
+        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("A fit was not shared."))
+
+
 @pytest.mark.parametrize("n_features", [5, 120])
+@pytest.mark.usefixtures("all_shared")
 def test_classes_with_text_labels_and_balanced_weights(device, batches, n_features):
     X, y = blobs(90, n_features, n_classes=3)
     X[:30] *= 3  # so that each fold has its own gamma
@@ -78,6 +87,7 @@ def test_classes_with_text_labels_and_balanced_weights(device, batches, n_featur
         (OneClassSVM(), {"nu": [0.2, 0.7]}, lambda model, X, y: model.score_samples(X).mean()),
     ],
 )
+@pytest.mark.usefixtures("all_shared")
 def test_each_model_and_scorer(batches, model, grid, scoring):
     X, y = blobs(150, 130)
     atol = 0.02 if scoring == "neg_log_loss" else 1e-5  # calibration folds are solved roughly
@@ -87,6 +97,7 @@ def test_each_model_and_scorer(batches, model, grid, scoring):
 
 @pytest.mark.parametrize("cache_size", ["auto", 40])
 @pytest.mark.parametrize(("model", "n_rows"), [(SVC, 6300), (SVR, 3200)])
+@pytest.mark.usefixtures("all_shared")
 def test_problems_of_many_rounds_with_and_without_room_for_the_table(model, n_rows, cache_size):
     X, y = blobs(n_rows, 100, separation=2.5)
     grid, X = {"C": [0.5, 2], "gamma": [0.002, 0.004]}, X.astype(np.float32)
@@ -96,6 +107,7 @@ def test_problems_of_many_rounds_with_and_without_room_for_the_table(model, n_ro
     assert_array_equal(again.cv_results_["mean_test_score"], ours.cv_results_["mean_test_score"])
 
 
+@pytest.mark.usefixtures("all_shared")
 def test_memory_stays_within_the_cache_size():
     X, y = blobs(5000, 100, separation=2.5)
     search = GridSearchCV(SVC(cache_size=20, device="cpu"), {"C": [1, 2]}, cv=3, refit=False)
@@ -127,6 +139,7 @@ def test_a_fit_starts_from_the_last_C(batches):
     assert second < first / 5
 
 
+@pytest.mark.usefixtures("all_shared")
 def test_a_scoring_function_gets_whole_models_and_the_callers_rows():
     X, y = blobs(120, 110, n_classes=3)
     frame = pd.DataFrame(X, columns=[f"x{k}" for k in range(110)])
@@ -154,6 +167,7 @@ def test_a_scoring_function_gets_whole_models_and_the_callers_rows():
     ],
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.usefixtures("all_shared")
 def test_splitters_groups_and_weights(cv):
     X, y = blobs(90, 110)
     fit = {"groups": np.arange(90) % 7, "sample_weight": np.arange(90) % 4}
@@ -162,10 +176,12 @@ def test_splitters_groups_and_weights(cv):
 
 
 @pytest.mark.usefixtures("stay_sparse")
+@pytest.mark.usefixtures("all_shared")
 def test_sparse_rows(device):
     assert_same_search(SVC(device=device, **TIGHT), GRID, *documents(90), scoring="roc_auc")
 
 
+@pytest.mark.usefixtures("all_shared")
 def test_several_targets():
     X, _ = blobs(90, 110)
     assert_same_search(SVR(**TIGHT), GRID, X, X[:, :3] + X[:, 3:6])
@@ -180,6 +196,7 @@ class CountingSelector(SelectKBest):
 
 
 @pytest.mark.parametrize("scoring", [None, lambda model, X, y: model[0].k + model.score(X, y)])
+@pytest.mark.usefixtures("all_shared")
 def test_a_pipeline_fits_its_earlier_steps_once_a_fold(scoring):
     X, y = blobs(90, 300, separation=1e-9)  # selecting on all rows would find a signal
     pipeline = Pipeline([("pick", CountingSelector()), ("svm", SVC())])
@@ -193,6 +210,7 @@ def test_a_pipeline_fits_its_earlier_steps_once_a_fold(scoring):
 
 @pytest.mark.host_only
 @pytest.mark.parametrize(("n_jobs", "streams"), [(None, True), (2, True), (2, False)])
+@pytest.mark.usefixtures("all_shared")
 def test_text_in_a_pipeline(n_jobs, streams, monkeypatch):
     monkeypatch.setattr(joblib.parallel.ThreadingBackend, "supports_return_generator", streams)
     rng, y = np.random.default_rng(0), np.arange(60) % 2
@@ -244,6 +262,24 @@ def test_bad_input_is_named(change, cause):
         GridSearchCV(SVC(), {"C": [1]}).fit(X + change, y if change else None)
 
 
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {"kernel": ["rbf", "sigmoid"], "gamma": [1.0]},
+        {"kernel": ["poly"], "coef0": [1, -1]},
+        {"max_iter": [-1, 5]},
+    ],
+)
+def test_only_the_fits_that_depend_on_their_path_run_alone(monkeypatch, grid):
+    alone, real = set(), Plan.run_alone
+    monkeypatch.setattr(
+        Plan, "run_alone", lambda *each: alone.add(each[-1].candidate) or real(*each)
+    )
+    assert_same_search(SVR(**TIGHT), {"C": [0.1, 3], **grid}, *blobs(90))
+    assert alone == {1, 3}
+
+
 def test_progress(capsys):
     GridSearchCV(SVC(), GRID, verbose=1).fit(*blobs(50))
     assert "30 of 30 fits" in capsys.readouterr().out
@@ -259,6 +295,7 @@ def test_progress(capsys):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Number of classes in training fold")
+@pytest.mark.usefixtures("all_shared")
 def test_cross_val_predict(device, batches, method, lone_class):
     X, y = blobs(60, 110, n_classes=3)
     y[0] = 3 if lone_class else y[0]
@@ -281,6 +318,7 @@ def test_cross_val_predict_needs_a_partition():
     "model", [SVC(kernel="linear"), SVC(), SVR(), make_pipeline(StandardScaler(), SVC())]
 )
 @pytest.mark.parametrize("groups", [None, np.arange(40) % 4])
+@pytest.mark.usefixtures("all_shared")
 def test_permutations(model, groups):
     X, y = blobs(40, 400, separation=4)
     model = model.set_params(**TIGHT) if hasattr(model, "tol") else model
