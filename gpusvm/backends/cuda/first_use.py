@@ -18,7 +18,9 @@ from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, Kernel
 _FEW_VECTORS = 1024  # a model of no more is likely to be evaluated in float64
 
 
-def for_rounds(X: Matrix, kernel: Kernel, real: Precision, tile: Tile | None) -> list[Program]:
+def for_rounds(
+    X: Matrix, kernel: Kernel, real: Precision, tile: Tile | None, stored: bool = False
+) -> list[Program]:
     """On tensor cores if there is a ``tile``. Float32 rounds end with a check in float64."""
     steps = _programs(["solve.cu", "report.cu"], Variant(real))
     if real is np.float32:  # smaller problems take no rounds, and are solved in float64
@@ -28,7 +30,9 @@ def for_rounds(X: Matrix, kernel: Kernel, real: Precision, tile: Tile | None) ->
             program_of("stored.cu", Variant(each, X.dtype.type)) for each in _both(real)
         ]
     update = "linear.cu" if kernel.kind == LINEAR else "update.cu"
-    return steps + _on(X, real, tile, "gram.cu", update) + _on(X, np.float64, None, update)
+    if real is np.float32:
+        steps += _on(X, np.float64, None, update)
+    return steps if stored else steps + _on(X, real, tile, "gram.cu", update)
 
 
 def for_tensor_rounds(X: Matrix, tile: Tile) -> list[Program]:

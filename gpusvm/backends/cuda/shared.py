@@ -80,8 +80,6 @@ class SharedRows:
     def holds(self, kernel: Kernel, real: Precision) -> bool:
         """Whether the device has all rows or can have them. If not, they have to be streamed."""
         form = self._form(kernel, real)
-        tile = self.device.tuning.tensor_tile if form.split else None
-        self.device.may_use(first_use.for_rounds(self.X, kernel, real, tile))
         if kernel.kind == PRECOMPUTED or form in self._points:
             return True
         for other in [each for each in self._points if each.real is real or not self.serves_many]:
@@ -126,10 +124,13 @@ class SharedRows:
 
     def values_for(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Values:
         """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
+        form = self._form(kernel, real)
         if kernel.kind != PRECOMPUTED:
             points = self._all_points(kernel, real)
             if self.device.tuning.stores_rows and not self._by_sums(kernel, real):
                 self._provide_store(kernel, points, sizes, q)
+        tile, stored = self.device.tuning.tensor_tile if form.split else None, form in self._stores
+        self.device.may_use(first_use.for_rounds(self.X, kernel, real, tile, stored))
         values = self.at_hand(kernel, real)
         assert values is not None
         return values
