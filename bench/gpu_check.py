@@ -1,4 +1,4 @@
-"""``python -m bench.gpu_check``: the tests, compute-sanitizer and the benchmarks on a real GPU.
+"""``python -m bench.gpu_check``: timings, the tests and compute-sanitizer on a real GPU.
 
 It installs nothing, ends within eight minutes, and leaves one JSON file whatever happens.
 """
@@ -19,10 +19,11 @@ from typing import Any
 _ROOT = Path(__file__).parents[1]
 _TOTAL_SECONDS = 465
 _SWEEP_SECONDS = 60
+_BENCHMARK_SECONDS = 110
 _TEST_SECONDS = 150
 _SANITIZER_SECONDS = 40  # for each tool
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
-_PYTEST = [sys.executable, "-m", "pytest", "-q", "--gpu", "-p", "no:cacheprovider"]
+_PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--gpu", "-p", "no:cacheprovider"]
 _DESCRIBE_GPU = """
 from gpusvm.backends.cuda.driver import open_device
 device = open_device(None)
@@ -70,21 +71,21 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
         return
     if stage("sweep", [sys.executable, "-m", "bench.gpu_sweep"], _SWEEP_SECONDS):
         report["sweep"] = json.loads(stages["sweep"]["output"].splitlines()[-1])
+    with tempfile.TemporaryDirectory() as scratch:
+        results = Path(scratch, "bench.json")
+        budget = _BENCHMARK_SECONDS - 30  # leaves time to score the last case
+        command = [sys.executable, "-m", "bench", *([str(folder.resolve())] if folder else [])]
+        command += ["--only", "binary", "generated", "--json", str(results), "--timeout", "20"]
+        stage("benchmark", [*command, "--budget", str(budget)], _BENCHMARK_SECONDS)
+        report["benchmark"] = json.loads(results.read_text()) if results.exists() else None
+
     workers = ["-n", str(min(os.cpu_count() or 1, 8))] if find_spec("xdist") else []
     stage("tests", [*_PYTEST, *workers], _TEST_SECONDS)
 
     sanitizer = report["compute_sanitizer"] = shutil.which("compute-sanitizer")
     for tool in _SANITIZER_TOOLS if sanitizer else ():
-        command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *_PYTEST]
+        command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *_PYTEST, "--unpooled"]
         stage(tool, [*command, "tests/cuda/test_safety.py"], _SANITIZER_SECONDS)
-
-    with tempfile.TemporaryDirectory() as scratch:
-        results = Path(scratch, "bench.json")
-        budget = max(deadline - time.monotonic() - 30, 1)  # leaves time to score the last case
-        command = [sys.executable, "-m", "bench", *([str(folder.resolve())] if folder else [])]
-        command += ["--only", "binary", "generated", "--json", str(results)]
-        stage("benchmark", [*command, "--timeout", "20", "--budget", str(budget)], _TOTAL_SECONDS)
-        report["benchmark"] = json.loads(results.read_text()) if results.exists() else None
 
 
 def main() -> int:

@@ -10,6 +10,7 @@ from gpusvm.backends import memory
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import Device
 from tests.emulator.build import MODES
 from tests.emulator.device import EmulatedDevice, TensorOnDevice
 
@@ -17,27 +18,61 @@ from tests.emulator.device import EmulatedDevice, TensorOnDevice
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
+# All that a machine needs for the tests with --gpu.
+_ESSENTIAL = {"bench", "cupy", "gpusvm", "numba", "numpy", "scipy", "sklearn", "tests"}
+
+
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="use a real GPU; a skip is a failure")
+    parser.addoption("--gpu", action="store_true", help="run only the GPU's tests, on a real one")
+    parser.addoption("--unpooled", action="store_true", help="let a sanitizer see each buffer")
     parser.addoption("--emulator", choices=MODES, default="plain", help="how kernels are built")
+
+
+def _lacks_an_extra(error):
+    return (
+        isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] not in _ESSENTIAL
+    )
+
+
+class _ModuleForGpu(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            if _lacks_an_extra(error.__cause__):
+                pytest.skip(str(error.__cause__), allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if parent.config.getoption("--gpu"):
+        return _ModuleForGpu.from_parent(parent, path=module_path)
+    return None
+
+
+def _runs_on_a_gpu(item):
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    uses_one = "gpu" in item.fixturenames or given.get("device") == "cuda"
+    return (
+        uses_one and "emulate" not in item.fixturenames and not item.get_closest_marker("host_only")
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--gpu"):
-        left_out = [
-            item
-            for item in items
-            if item.get_closest_marker("host_only") or "emulate" in item.fixturenames
-        ]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=[item for item in items if not _runs_on_a_gpu(item)])
+        items[:] = filter(_runs_on_a_gpu, items)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
+    """On a GPU, the only reason to skip a test is that an optional package is absent."""
     report = yield
-    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--gpu"):
-        report.outcome = "failed"
+    if item.config.getoption("--gpu") and call.excinfo and not hasattr(report, "wasxfail"):
+        if _lacks_an_extra(error := call.excinfo.value):
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(error))
+        else:
+            report.outcome = "failed"
     return report
 
 
@@ -55,6 +90,8 @@ def emulate(monkeypatch):
 
 @pytest.fixture
 def gpu(request, monkeypatch):
+    if request.config.getoption("--unpooled"):
+        monkeypatch.setattr(Device, "pooled", lambda device: device)
     if request.config.getoption("--gpu"):
         return driver.open_device(None)
     return _install(monkeypatch, mode=request.config.getoption("--emulator"), seed=1)

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpusvm.backends.cuda.programs import all_programs
 from gpusvm.backends.cuda.tuning import tensor_tiles
-from tests.emulator.device import SMALL_CARD, EmulatedDevice, Memory
+from tests.emulator.device import SMALL_CARD, EmulatedDevice, Memory, TensorOnDevice
 
 OUT_OF_MEMORY, NO_DRIVER, UNAVAILABLE, NOT_READY, ILLEGAL_ADDRESS = 2, 35, 46, 600, 700
 PROGRAMS = {each.code: each for each in all_programs(tensor_tiles(SMALL_CARD))}
@@ -241,6 +241,8 @@ class StandInCupy:
 
     def RawKernel(self, code, name):
         return RawKernel(self, code, name)
+
+    asarray = staticmethod(TensorOnDevice)
 
     def from_dlpack(self, tensor):
         """The producer's work comes before that of the current stream only."""
