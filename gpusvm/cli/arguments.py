@@ -8,18 +8,22 @@ import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from gpusvm.backends.choice import is_device_name
-from gpusvm.io.dataset import Dataset, number_or_nan, read_libsvm
-from gpusvm.io.files import STANDARD_STREAM, check_writable, plain_suffix
+from gpusvm.io.dataset import Dataset, read_libsvm
+from gpusvm.io.extras import Extras
+from gpusvm.io.files import STANDARD_STREAM, FileFault, check_writable, plain_suffix
+from gpusvm.io.words import number_or_nan
 
 _TABLES = (".csv", ".tsv", ".parquet")
 
 
-class Unfit(str):
-    """The complaint about an option's value, which counts only if the option is used."""
+class Unfit(NamedTuple):
+    """An option's value that is out of range, which counts only if the option is used."""
+
+    number: float
+    complaint: str
 
 
 class Parser(ArgumentParser):
@@ -71,12 +75,32 @@ class Parser(ArgumentParser):
             "--device", type=_device, default="auto", help="auto (default), cpu, cuda or cuda:N"
         )
 
+    def add_training_files(self) -> None:
+        self.add_argument("training_file", help="- is standard input")
+        self.add_argument(
+            "model_file", nargs="?", help="default: the file's name plus .model, here"
+        )
+
+    def add_training_options(self) -> None:
+        add, meaning = self.add_argument, "or -wCLASS W: multiply the class's C by W"
+        add("--weight", nargs=2, action="append", default=[], metavar=("CLASS", "W"), help=meaning)
+        add("--class-weight", choices=["balanced"], help="give every class the same total weight")
+        add("--seed", type=whole(0), default=0, metavar="N", help="draws the folds")
+        self.add_quiet()
+        self.add_device()
+        self.add_table_options()
+
+    def add_keep(self) -> None:
+        meaning = "copy it to the predictions; may be repeated"
+        self.add_argument("--keep", action="append", default=[], metavar="COLUMN", help=meaning)
+
     def add_table_options(self) -> None:
         add = self.add_argument_group("for CSV, TSV and Parquet files").add_argument
         add("--target", metavar="COLUMN", help="the column of labels or targets")
         add("--ignore", action="append", default=[], metavar="COLUMN", help="may be repeated")
-        add("--separator", type=_separator, metavar="CHAR", help="a comma, or a tab in .tsv")
-        add("--decimal", choices=".,", default=".", metavar="CHAR", help="a point, or a comma")
+        add("--separator", type=_separator, metavar="CHAR", help="default: found from the file")
+        add("--decimal", choices=".,", metavar="CHAR", help="a point or a comma, if in doubt")
+        add("--no-header", action="store_true", help="the columns are named 1, 2, ...")
         add("--skip-lines", type=whole(0), default=0, metavar="N", help="those above the header")
 
 
@@ -98,9 +122,17 @@ def if_used(convert: Callable[[str], Any]) -> Callable[[str], Any]:
         except ArgumentTypeError as error:
             if math.isnan(number_or_nan(text)) and text.lower() != "nan":
                 raise
-            return Unfit(error)
+            return Unfit(number_or_nan(text), str(error))
 
     return attempt
+
+
+def check_used(options: Namespace, name: str, flag: str, is_used: bool) -> None:
+    """For an option that is read by ``if_used``."""
+    if isinstance(value := getattr(options, name), Unfit):
+        if is_used:
+            raise ValueError(f"argument {flag}/--{name}: {value.complaint}")
+        setattr(options, name, 1)  # Any value that is allowed will do.
 
 
 def whole(least: int) -> Callable[[str], int]:
@@ -130,24 +162,34 @@ def switch(text: str) -> int:
 
 finite = number("a finite number", math.isfinite)
 positive = number("a positive number", lambda x: 0 < x < math.inf)
+fraction = number("above 0 and at most 1", lambda x: 0 < x <= 1)
 not_negative = number("zero or a positive number", lambda x: 0 <= x < math.inf)
 
 
 def read_data(
-    path: str, options: Namespace, columns: list[str] | None = None, target: str | None = None
+    path: str, options: Namespace, known: Extras | None = None, learns_coding: bool = False
 ) -> Dataset:
-    """A table's ``columns`` are found by name, and ``target`` is read if it is all there."""
+    """A table's ``known`` columns are found by name, and that target is read if it is all there."""
+    known, kept = known or Extras(), getattr(options, "keep", [])
     if options.target is None and options.separator is None and plain_suffix(path) not in _TABLES:
+        if kept or known.codes_text:
+            needs = "--keep needs" if kept else "the model codes text columns, and so needs"
+            raise FileFault.at(path, f"{needs} a table, not LIBSVM text.")
         return read_libsvm(path)
-    if find_spec("pyarrow") is None:
-        raise ImportError("tables need pyarrow: install gpusvm with its [tables] extra.")
-    from gpusvm.io.table import read_table
-    from gpusvm.io.table_formats import Dialect
+    try:
+        from gpusvm.io.table import Request, read_table
+        from gpusvm.io.table_layout import Dialect
 
-    dialect = Dialect(options.separator, options.decimal, options.skip_lines)
-    insists = options.target not in (None, target)
-    target = options.target if insists else target
-    return read_table(path, dialect, target, options.ignore, columns, needs_target=insists)
+        dialect = Dialect(
+            options.separator, options.decimal, options.skip_lines, not options.no_header
+        )
+        insists = options.target not in (None, known.target)
+        target = options.target if insists else known.target
+        features = (known.columns, known.coding, learns_coding)
+        return read_table(path, dialect, Request(target, insists, options.ignore, kept, *features))
+    except ModuleNotFoundError as error:
+        cure = "install gpusvm with its [tables] extra."
+        raise ImportError(f"tables need {error.name}: {cure}") from None
 
 
 def check_output(path: str, *inputs: str | None) -> None:

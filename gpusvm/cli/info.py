@@ -12,7 +12,7 @@ from gpusvm.backends.memory import available_bytes
 from gpusvm.cli.arguments import Parser
 from gpusvm.core.errors import DeviceError
 
-_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pyarrow", "matplotlib")
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pyarrow", "duckdb", "matplotlib")
 
 
 def parser() -> Parser:

@@ -5,23 +5,22 @@ import warnings
 import numpy as np
 
 from gpusvm.core.arrays import Array
-from gpusvm.io.dataset import Dataset, loosely, number_or_nan
+from gpusvm.io.dataset import Dataset
 from gpusvm.io.files import FileFault, quoted
+from gpusvm.io.words import loosely, number_or_nan
 from gpusvm.training.multiclass import MOST_CLASSES
 
-_TRY_REGRESSION = "For regression, pass -s 3."
 
-
-def read_classes(data: Dataset) -> tuple[Array, Array, list[str] | None]:
+def read_classes(data: Dataset, is_linear: bool) -> tuple[Array, Array, list[str] | None]:
     """The labels in LIBSVM's order, each row's place among them, and their names if text."""
-    is_text = data.has_text_labels()
+    is_text, cure = data.has_text_labels(), f"For regression, pass -s {11 if is_linear else 3}."
     y = np.asarray(data.y) if is_text else data.numeric_targets()
     for row in [] if is_text else np.flatnonzero((y % 1 != 0) | (np.abs(y) > 2**53))[:1]:
-        raise data.fault(row, f"the label {y[row]:g} is not a whole number. {_TRY_REGRESSION}")
+        raise data.fault(row, f"the label {y[row]:g} is not a whole number. {cure}")
     values, firsts, places = np.unique(y, return_index=True, return_inverse=True)
-    if len(values) > MOST_CLASSES:
-        cause = f"it has {len(values):,} classes, and at most {MOST_CLASSES:,} fit."
-        raise FileFault.at(data.path, f"{cause} {_TRY_REGRESSION}")
+    if len(values) > (most := max(MOST_CLASSES, is_linear * len(y) // 2)):
+        cause = f"it has {len(values):,} classes, and at most {most:,} fit."
+        raise FileFault.at(data.path, f"{cause} {cure}")
     if is_text:
         _warn_of_misspelling(values.tolist())
         return np.arange(len(values)), places, values.tolist()

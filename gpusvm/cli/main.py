@@ -14,6 +14,7 @@ from gpusvm.core.errors import DeviceError
 
 COMMANDS = {
     "train": "train a model; takes the arguments of svm-train",
+    "train-linear": "train a linear model; takes the arguments of LIBLINEAR's train",
     "predict": "apply a model; takes the arguments of svm-predict",
     "scale": "scale features to an interval; takes the arguments of svm-scale",
     "tune": "scale, search for C and gamma, and save the best model",
@@ -33,7 +34,7 @@ examples:
   gpusvm predict test.txt my.model predictions.txt
   gpusvm tune --target species iris.csv
   gpusvm train --help
-""".format("\n".join(f"  {name:9}{job}" for name, job in COMMANDS.items()))
+""".format("\n".join(f"  {name:14}{job}" for name, job in COMMANDS.items()))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            command = import_module(f"gpusvm.cli.{name}")
+            command = import_module(f"gpusvm.cli.{name.replace('-', '_')}")
             command.run(command.parser().read(arguments[1:]))
             sys.stdout.flush()
     except SystemExit as stop:

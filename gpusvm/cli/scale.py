@@ -8,6 +8,7 @@ import numpy as np
 from gpusvm.cli.arguments import Parser, check_output, finite, read_data
 from gpusvm.core.arrays import Array, pieces
 from gpusvm.io.dataset import Dataset
+from gpusvm.io.extras import Extras
 from gpusvm.io.files import STANDARD_STREAM, writing
 from gpusvm.io.rows import write_rows
 from gpusvm.io.scaling import Interval, Ranges, Scaling, read_ranges, write_ranges
@@ -44,7 +45,7 @@ def run(options: Namespace) -> None:
     for output in filter(None, (options.save, options.output)):
         check_output(output, options.data_file, options.restore)
     saved = read_ranges(options.restore) if options.restore else None
-    data = read_data(options.data_file, options, saved.columns if saved else None)
+    data = read_data(options.data_file, options, Extras(saved.columns if saved else None))
     scales_targets = y_interval or (saved and saved.y)
     targets = data.numeric_targets(may_be_unknown=not scales_targets)
 

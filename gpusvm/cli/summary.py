@@ -22,7 +22,10 @@ from gpusvm.training.multiclass import class_pairs
 _SAMPLED_VECTORS = 256
 
 
-def summary(task: Task, model: LibsvmModel, fit: Fit) -> Iterator[str]:
+def summary(task: Task, model: LibsvmModel, fit: Fit | None) -> Iterator[str]:
+    if fit is None:
+        yield "Total nSV = 0"
+        return
     kind, options, n_problems = task.kind, task.options, len(fit.intercepts)
     vectors, problems, values = terms_of(fit.dual_coef, fit.n_support)
     rows, sizes = fit.support[vectors], np.abs(values)

@@ -7,14 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusvm.cli.examples import Examples
 from gpusvm.cli.inference import decisions, predictions
-from gpusvm.cli.labels import class_weights, read_classes
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
 from gpusvm.io.dataset import Dataset
-from gpusvm.io.extras import Extras
-from gpusvm.io.files import FileFault
 from gpusvm.io.libsvm_model import (
     CLASSIFIERS,
     NU_SVC,
@@ -37,24 +35,11 @@ from gpusvm.training.unpaired import novelty, regression
 _FOLDS_FOR_ERRORS = 5
 
 
-class Task:
+class Task(Examples):
     def __init__(self, data: Dataset, options: Namespace) -> None:
-        self.data, self.options, self.kind = data, options, options.svm_type
         self.shows_progress = not options.quiet and sys.stdout.isatty()
-        self._random = np.random.RandomState(options.seed)
         self._serials = _checked_serials(data) if options.kernel == PRECOMPUTED else None
-        n_rows, names = data.X.shape[0], None
-        self.labels, self.weights = np.empty(0, np.int64), np.ones(n_rows)
-        self.classes = np.zeros(n_rows, np.intp)  # each row's place in labels
-        if self.kind in CLASSIFIERS:
-            self.labels, self.classes, names = read_classes(data)
-            self.weights = class_weights(options.weight, self.labels, names)[self.classes]
-            self.targets = self.labels[self.classes]
-        elif self.kind == ONE_CLASS and (data.y is None or data.has_text_labels()):
-            self.targets = np.ones(n_rows)
-        else:
-            self.targets = data.numeric_targets()
-        self._extras = Extras(data.columns, data.target, names)
+        super().__init__(data, options, options.svm_type, is_linear=False)
         gamma = options.gamma or 1 / max(data.X.shape[1] - 1, 1)
         self.kernel = Kernel(options.kernel, gamma, options.coef0, options.degree)
 
@@ -68,7 +53,7 @@ class Task:
             warnings.warn("the training data has only one class.", stacklevel=1)
             arrays = (np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0), self.labels)
             vectors = self.data.X[:0]
-            return LibsvmModel(self.kind, self.kernel, vectors, *arrays, extras=self._extras), None
+            return LibsvmModel(self.kind, self.kernel, vectors, *arrays, extras=self.extras), None
         job, wanted = self._job(self.weights), self.options.probability
         needs_folds = wanted and self.kind in REGRESSORS
         solver = self._solver(1 + needs_folds * _FOLDS_FOR_ERRORS)
@@ -92,14 +77,6 @@ class Task:
         self._job(self.weights)  # for its checks
         return self._held_out(self._solver(n_folds), n_folds)
 
-    def draw_folds(self, n_folds: int) -> list[Array]:
-        """The rows of each fold, with each class dealt out evenly. At most one fold a row."""
-        n_rows = len(self.classes)
-        if n_rows < 2:
-            raise FileFault.at(self.data.path, "cross-validation needs two rows or more.")
-        order = np.lexsort((self._random.random_sample(n_rows), self.classes))
-        return [np.sort(order[k::n_folds]) for k in range(min(n_folds, n_rows))]
-
     def _held_out(self, solver: Solver, n_folds: int, start: Fit | None = None) -> Array:
         predicted, device = np.empty(len(self.targets)), self.options.device
         by_probability = bool(self.options.probability) and self.kind in CLASSIFIERS
@@ -114,9 +91,8 @@ class Task:
             except ValueError as error:
                 raise ValueError(f"in a fold, {error}") from None
             start = self._fit(solver, job, start)
-            predicted[rows], _ = predictions(
-                self._model(start), self.data.X[rows], device, by_probability
-            )
+            answers = predictions(self._model(start), self.data.X[rows], device, by_probability)
+            predicted[rows] = answers.predicted
         return predicted
 
     def _solver(self, n_fits: int) -> Solver:
@@ -137,7 +113,7 @@ class Task:
             return novelty(weights, options.nu)
         if self.kind in REGRESSORS:
             return regression(self.targets, weights, options.cost, epsilon=options.epsilon, nu=nu)
-        penalty, random = Penalty(options.cost, nu), self._random if options.probability else None
+        penalty, random = Penalty(options.cost, nu), self.random if options.probability else None
         return classification(penalty, self.classes, weights, len(self.labels), random)
 
     def _fit(self, solver: Solver, job: Job, start: Fit | None = None) -> Fit:
@@ -155,7 +131,7 @@ class Task:
         arrays = (fit.n_support, fit.dual_coef, fit.intercepts, self.labels)
         prob_a, prob_b = fit.sigmoids
         return LibsvmModel(
-            self.kind, self.kernel, vectors, *arrays, prob_a, prob_b, extras=self._extras
+            self.kind, self.kernel, vectors, *arrays, prob_a, prob_b, extras=self.extras
         )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from gpusvm.cli.arguments import (
     Parser,
-    Unfit,
     check_output,
+    check_used,
     finite,
+    fraction,
     if_used,
     listed,
     not_negative,
@@ -22,9 +23,11 @@ from gpusvm.cli.arguments import (
     switch,
     whole,
 )
+from gpusvm.cli.examples import Examples
 from gpusvm.cli.inference import regression_scores
 from gpusvm.cli.summary import summary
 from gpusvm.cli.task import Task
+from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import POLY, RBF
 from gpusvm.io.files import STANDARD_STREAM
 from gpusvm.io.libsvm_model import (
@@ -61,8 +64,7 @@ def parser() -> Parser:
         "  gpusvm train -b 1 -w1 5 -w-1 1 train.txt my.model  with probabilities and weights\n"
         "  gpusvm train --target species --kernel linear iris.csv",
     )
-    parser.add_argument("training_file", help="- is standard input")
-    parser.add_argument("model_file", nargs="?", help="default: the file's name plus .model, here")
+    parser.add_training_files()
     add_model_options(parser, "cross-validate in N folds, and save no model")
     return parser
 
@@ -74,7 +76,6 @@ def add_model_options(parser: Parser, folds_help: str) -> None:
         parser.add_argument(short, long, type=kind, default=default, metavar=metavar, help=help)
 
     cost = number("a positive number", lambda x: x > 0)
-    fraction = number("above 0 and at most 1", lambda x: 0 < x <= 1)
     add("-s", "--svm-type", one_of(SVM_TYPES), C_SVC, "TYPE", listed(SVM_TYPES))
     add("-t", "--kernel", one_of(KERNEL_TYPES, poly=POLY), RBF, "TYPE", listed(KERNEL_TYPES))
     add("-d", "--degree", whole(0), 3, "N", "of the polynomial kernel")
@@ -90,26 +91,12 @@ def add_model_options(parser: Parser, folds_help: str) -> None:
         "-h", "--shrinking", type=switch, default=1, metavar="0|1", help="default 1"
     )
     parser.add_probability("also fit probability estimates (default 0)")
-    parser.add_argument(
-        "--weight",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("CLASS", "W"),
-        help="or -wCLASS W: multiply the class's C by W",
-    )
-    parser.add_argument("--seed", type=whole(0), default=0, metavar="N", help="draws the folds")
-    parser.add_quiet()
-    parser.add_device()
-    parser.add_table_options()
+    parser.add_training_options()
 
 
 def check_model_options(options: Namespace) -> None:
     for name, (flag, choice, users) in _SOMETIMES_USED.items():
-        if isinstance(value := getattr(options, name), Unfit):
-            if getattr(options, choice) in users:
-                raise ValueError(f"argument {flag}/--{name}: {value}")
-            setattr(options, name, 1)  # Any value that is allowed will do.
+        check_used(options, name, flag, getattr(options, choice) in users)
     if options.svm_type == NU_SVR and options.cost == math.inf:
         raise ValueError("nu_svr needs a finite -c.")
     if options.weight and options.svm_type != C_SVC:
@@ -129,21 +116,21 @@ def run(options: Namespace) -> None:
         check_output(model_file, options.training_file)
     task = Task(read_data(options.training_file, options), options)
     if options.folds:
-        _cross_validate(task, options.folds)
+        report_folds(task, task.cross_validate(options.folds))
         return
     model, fit = task.train()
     write_model(model_file, model)
     if not options.quiet:
-        lines = summary(task, model, fit) if fit else ["Total nSV = 0"]
-        reporter(options, model_file)("\n".join(lines))
+        reporter(options, model_file)("\n".join(summary(task, model, fit)))
 
 
-def _cross_validate(task: Task, n_folds: int) -> None:
-    """Prints even under -q, as svm-train does: scripts read these lines."""
-    predicted = task.cross_validate(n_folds)
+def report_folds(task: Examples, predicted: Array) -> float:
+    """Prints even under -q, as svm-train does, since scripts read these lines."""
     if task.kind in REGRESSORS:
         error, correlation = regression_scores(predicted, task.targets)
         print(f"Cross Validation Mean squared error = {error:g}")
         print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
-    else:
-        print(f"Cross Validation Accuracy = {100 * (predicted == task.targets).mean():g}%")
+        return float(error)
+    accuracy = 100 * (predicted == task.targets).mean()
+    print(f"Cross Validation Accuracy = {accuracy:g}%")
+    return float(accuracy)

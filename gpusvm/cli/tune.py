@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +20,8 @@ from gpusvm.cli.task import Task
 from gpusvm.cli.train import add_model_options, check_model_options, default_output
 from gpusvm.core.kernel import NAMES, POLY, PRECOMPUTED, RBF, SIGMOID
 from gpusvm.io.dataset import Dataset
-from gpusvm.io.files import STANDARD_STREAM, FileFault, writing
+from gpusvm.io.extras import Extras
+from gpusvm.io.files import STANDARD_STREAM, FileFault, quoted, writing
 from gpusvm.io.libsvm_model import CLASSIFIERS, NU_SVC, ONE_CLASS, write_model
 from gpusvm.io.scaling import Scaling
 
@@ -56,6 +57,7 @@ def parser() -> Parser:
         add(f"-{name}", f"--{name}", type=_powers, default=default, metavar="A,Z,STEP", help=text)
     add("-l", "--lower", type=finite, metavar="X", help="of scaling (default -1, or 0 if sparse)")
     add("-u", "--upper", type=finite, default=1.0, metavar="X", help="of scaling (default 1)")
+    parser.add_keep()
     add("--no-scale", action="store_true", help="use the features as they are")
     add("--heat-map", metavar="FILE", help=f"draw the scores, as {', '.join(_PICTURES)}")
     add("-out", "--scores", metavar="FILE", help="list the scores, as grid.py does")
@@ -65,7 +67,7 @@ def parser() -> Parser:
     add("-svmtrain", "--svmtrain", metavar="PATH", help="not run")
     add("-resume", "--resume", nargs="?", const=True, metavar="FILE", help="the search starts anew")
     add_model_options(parser, "the number of folds (default 5)")
-    parser.set_defaults(folds=5, cost=None)
+    parser.set_defaults(folds=5, cost=None, decision_values=False)
     return parser
 
 
@@ -82,7 +84,9 @@ def run(options: Namespace) -> None:
         _check_heat_map(options.heat_map, grid)
     say = reporter(options, model_file)
 
-    data = read_data(options.training_file, options)
+    data = read_data(options.training_file, options, learns_coding=True)
+    for line in _coding_lines(data):
+        say(line)
     test = options.test_file and _read_test_file(options, data)
     scaling = None if options.no_scale or options.kernel == PRECOMPUTED else _scaling(data, options)
     carried: dict[str, Any] = {}
@@ -165,7 +169,18 @@ def _write_scores(search: Any, path: str, classifies: bool) -> None:
 def _read_test_file(options: Namespace, training: Dataset) -> Dataset:
     if options.test_file != STANDARD_STREAM and not os.path.exists(options.test_file):
         raise FileFault.at(options.test_file, "no such test file. To name the model, pass --model.")
-    return read_data(options.test_file, options, training.columns, training.target)
+    known = Extras(training.columns, training.target, coding=training.coding)
+    return read_data(options.test_file, options, known)
+
+
+def _coding_lines(data: Dataset) -> Iterator[str]:
+    for name, code in zip(data.columns or [], data.coding or [], strict=True):
+        if code.categories:
+            gaps = f", one of them for {code.n_gaps} empty cell(s)" if code.n_gaps else ""
+            yield f"Coding {quoted(name)} as {code.width} categories{gaps}"
+        elif code.n_gaps:
+            cells = f"{code.n_gaps} empty cell(s) of {quoted(name)}"
+            yield f"Filling {cells} with its median, {code.fill:g}"
 
 
 def _scaling(data: Dataset, options: Namespace) -> Scaling:

@@ -1,16 +1,18 @@
 """Estimators to and from LIBSVM's model files."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 from sklearn.utils.validation import check_is_fitted
 
+from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
 from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
+from gpusvm.io.coding import Code, Texts, encode, is_gap
 from gpusvm.io.extras import Extras
 from gpusvm.io.files import FileFault, FileName
 from gpusvm.io.libsvm_model import CLASSIFIERS, LibsvmModel, write_model
@@ -35,11 +37,9 @@ def load_libsvm(path: FileName, *, n_features: int | None = None, zero_based: bo
     data was, so ``n_features`` defaults to the last column that the model uses. A model that
     carries its scaling becomes a Pipeline.
     """
-    return from_libsvm(path, read_model(path, _refuse_archive), n_features, zero_based)
-
-
-def _refuse_archive(path: FileName, stream: object) -> NoReturn:
-    raise FileFault.at(path, "this is a zip, not a model in LIBSVM's format. Use gpusvm.load.")
+    if not isinstance(given := read_model(path, lambda *_: None), LibsvmModel):
+        raise FileFault.at(path, "this is not a model in LIBSVM's format. Use gpusvm.load.")
+    return from_libsvm(path, given, n_features, zero_based)
 
 
 def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> LibsvmModel:
@@ -59,24 +59,29 @@ def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> Libsv
         vectors = csr_array(
             (own.data, own.indices + base, own.indptr), (own.shape[0], width + base)
         )
-    optional, names = {}, None
-    if svm_type in CLASSIFIERS:
-        labels = model.classes_
-        if labels.dtype.kind not in "biuf" or (np.abs(labels.astype(float)) >= 2**31).any():
-            if not named:
-                raise ValueError("LIBSVM's labels are 32-bit integers. Use gpusvm.save instead.")
-            labels, names = np.arange(len(labels)), [*map(str, labels)]
-        optional = {"labels": labels.astype(int), "prob_a": model.probA_, "prob_b": model.probB_}
-    columns = [*model.feature_names_in_] if named and hasattr(model, "feature_names_in_") else None
+    labels, extras = named_labels(model)
+    if not named and extras.class_names:
+        raise ValueError("LIBSVM's labels are 32-bit integers. Use gpusvm.save instead.")
+    sigmoids = {"prob_a": model.probA_, "prob_b": model.probB_} if svm_type in CLASSIFIERS else {}
     sign = model._sign()
     arrays = (vectors, model.n_support_, sign * as_dense(model.dual_coef_), sign * model.intercept_)
-    return LibsvmModel(svm_type, kernel, *arrays, extras=Extras(columns, None, names), **optional)
+    extras = extras if named else Extras()
+    return LibsvmModel(svm_type, kernel, *arrays, labels, extras=extras, **sigmoids)
+
+
+def named_labels(model: Any) -> tuple[Array, Extras]:
+    """Whole numbers for the classes, and the names of the columns and of any other classes."""
+    labels, names = getattr(model, "classes_", np.empty(0)), None
+    if labels.dtype.kind not in "biuf" or (np.abs(labels.astype(float)) >= 2**31).any():
+        labels, names = np.arange(len(labels)), [*map(str, labels)]
+    columns = [*model.feature_names_in_] if hasattr(model, "feature_names_in_") else None
+    return labels.astype(int), Extras(columns, None, names)
 
 
 def from_libsvm(
     path: FileName, given: LibsvmModel, n_features: int | None = None, zero_based: bool = False
 ) -> Any:
-    kernel, (columns, _, names, scaling, last_index) = given.kernel, given.extras
+    kernel, (columns, _, names, scaling, last_index, coding) = given.kernel, given.extras
     if len(given.labels) == 1:
         raise FileFault.at(path, "the model has only one class, and an estimator needs two.")
     base = int(not zero_based or kernel.kind == PRECOMPUTED or columns is not None)
@@ -85,6 +90,7 @@ def from_libsvm(
         raise FileFault.at(path, "the model uses index 0. Use load_libsvm with zero_based=True.")
     least_width = int(features.max(initial=base)) + 1 - base
     known_width = len(columns) if columns else last_index and last_index + 1 - base
+    known_width = sum(code.width for code in coding) if coding else known_width
     width = n_features or known_width or least_width
     if width < least_width:
         raise FileFault.at(path, f"the model uses {least_width} features, not {width}.")
@@ -106,10 +112,33 @@ def from_libsvm(
             fit.support.sort()
     n_rows = width if kernel.kind == PRECOMPUTED else n_vectors
     assemble(model, fit, kernel, vectors, (n_rows, width))
-    first = model if scaling is None else _scaler(scaling, base, width)
-    if columns:
-        first.feature_names_in_ = np.array(columns, object)
-    return model if scaling is None else make_pipeline(first, model)
+    steps = [model] if scaling is None else [_scaler(scaling, base, width), model]
+    if columns and coding and any(code.categories or code.n_gaps for code in coding):
+        steps.insert(
+            0, FunctionTransformer(coded_rows, kw_args={"names": columns, "coding": coding})
+        )
+    elif columns:
+        steps[0].feature_names_in_ = np.array(columns, object)
+    return make_pipeline(*steps) if len(steps) > 1 else model
+
+
+def coded_rows(X: Any, names: list[str], coding: list[Code]) -> Array:
+    """The features that ``gpusvm tune`` made of a table. A DataFrame's columns go by name."""
+    if hasattr(X, "columns"):
+        if absent := [name for name in names if name not in X.columns]:
+            raise ValueError(f"X has no column {absent[0]!r}.")
+        X = X[names]
+    if (cells := np.asarray(X, object)).ndim != 2 or cells.shape[1] != len(names):
+        raise ValueError(f"X must have {len(names)} columns, and has the shape {cells.shape}.")
+    columns: list[Array | Texts] = []
+    for column, code in zip(cells.T, coding, strict=True):
+        distinct, places = np.unique(column.astype(str), return_inverse=True)
+        if code.categories:
+            columns.append(Texts(distinct.tolist(), places))
+        else:
+            gaps = np.array([*map(is_gap, distinct)])[places]
+            columns.append(np.where(gaps, np.nan, column).astype(float))
+    return encode(names, columns, coding)[:, 1:].toarray()
 
 
 def _scaler(scaling: Scaling, base: int, width: int) -> MinMaxScaler:

@@ -12,11 +12,13 @@ from sklearn.pipeline import Pipeline
 
 import gpusvm
 from gpusvm.core.kernel import NAMES
+from gpusvm.estimators.liblinear import from_liblinear
 from gpusvm.estimators.libsvm import from_libsvm
 from gpusvm.estimators.linear import LinearMachine
 from gpusvm.estimators.saving import Versioned
 from gpusvm.io.archive import parse_archive, write_archive
 from gpusvm.io.files import FileName
+from gpusvm.io.liblinear_model import LinearModel
 from gpusvm.io.libsvm_model import LibsvmModel
 from gpusvm.io.models import read_model
 
@@ -46,11 +48,13 @@ def save(model: Any, path: FileName) -> None:
 
 
 def load(path: FileName, *, kernel: Callable[[Any, Any], Any] | None = None) -> Any:
-    """Read a model of ``save``, or one in LIBSVM's format. No code in the file is run.
+    """Read a model of ``save``, LIBSVM or LIBLINEAR. No code in the file is run.
 
     ``kernel`` is for a model that was fitted with a callable kernel.
     """
     model = read_model(path, partial(unpack, kernel=kernel))
+    if isinstance(model, LinearModel):
+        return from_liblinear(path, model)
     return from_libsvm(path, model) if isinstance(model, LibsvmModel) else model
 
 

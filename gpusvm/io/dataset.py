@@ -1,16 +1,17 @@
 """A data file in memory, and reading one in LIBSVM's format."""
 
 import re
-import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gpusvm.core.arrays import Array
+from gpusvm.io.coding import Code
 from gpusvm.io.files import FileFault, FileName, quoted, reading
 from gpusvm.io.rows import read_rows
+from gpusvm.io.words import number_or_nan
 
 # Codes such as 007, and those too long for float64, are text.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
@@ -25,6 +26,8 @@ class Dataset:
     columns: list[str] | None = None  # the names of a table's features
     target: str | None = None
     decimal: str = "."
+    coding: list[Code] | None = None  # how those columns became features, if not as they are
+    kept: dict[str, Array] = field(default_factory=dict)  # columns of text, for the predictions
 
     def fault(self, row: int, cause: str) -> FileFault:
         line = self.line_of(row)
@@ -46,13 +49,6 @@ class Dataset:
         return numbers
 
 
-def number_or_nan(text: str) -> float:
-    try:
-        return np.nan if "_" in text else float(text)
-    except ValueError:
-        return np.nan
-
-
 def as_numbers(cells: Array, decimal: str = ".") -> Array:
     """NaN for any text that is not a number."""
     if cells.dtype.kind in "if":
@@ -63,11 +59,6 @@ def as_numbers(cells: Array, decimal: str = ".") -> Array:
 def _with_point(text: str, decimal: str) -> str:
     """Beside decimal commas a point may group thousands, so it must not pass for a number."""
     return text if decimal == "." else text.translate({ord(decimal): ".", ord("."): decimal})
-
-
-def loosely(text: str) -> str:
-    """The same for texts that differ only in case, in width or by a full stop."""
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 def read_libsvm(path: FileName) -> Dataset:

@@ -7,17 +7,19 @@ from typing import IO, Any
 
 import numpy as np
 
+from gpusvm.backends.cpu.parsing import MODEL
 from gpusvm.core.arrays import Array
-from gpusvm.io.dataset import number_or_nan
 from gpusvm.io.files import FileFault, FileName, quoted
 from gpusvm.io.rows import Rows, read_rows
+from gpusvm.io.words import number_or_nan
 
 _FIELDS = {
     *("gpusvm", "svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv"),
     *("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv"),
+    *("solver_type", "nr_feature", "bias"),  # LIBLINEAR's
     "coef",  # ThunderSVM's sum of a linear model's vectors, which is not needed
 }
-_END = re.compile(rb"(?<=[\r\n])[ \t]*SV([ \t#][^\r\n]*)?(\r\n?|\n|\Z)")
+_END = re.compile(rb"(?<=[\r\n])[ \t]*(SV|w)([ \t#][^\r\n]*)?(\r\n?|\n|\Z)")
 _LAST_WORD = re.compile(rb"(?<=\s)\S*\Z")
 _LONGEST_NAME = 80
 _FIRST_BYTES = 1 << 20
@@ -66,7 +68,7 @@ class Header:
     def rows(self, n_leading: int) -> Rows:
         """The rest of the file."""
         stream: Any = self
-        return read_rows(stream, self.path, n_leading, self._n_lines + 1, is_model=True)
+        return read_rows(stream, self.path, n_leading, self._n_lines + 1, MODEL)
 
     def read(self, size: int) -> bytes:
         text, self._unread = self._unread or self._stream.read(size), b""
@@ -98,6 +100,9 @@ class Header:
             if finite or not re.fullmatch(r"(?i)[+-]?(inf|infinity|nan(\(\w*\))?)", words[place]):
                 raise self.fault(name, f"has {quoted(words[place])}, which is not a finite number")
         return values
+
+    def number(self, name: str) -> float:
+        return float(self.numbers(name, 1)[0])
 
     def whole_numbers(self, name: str, count: int, least: int, most: int) -> Array:
         values = self.numbers(name, count)

@@ -14,7 +14,7 @@ from gpusvm.io.extras import Extras, read_extras
 from gpusvm.io.files import FileFault, FileName, writing
 from gpusvm.io.header import Header
 from gpusvm.io.rows import write_rows
-from gpusvm.training.prediction import column_pickers
+from gpusvm.training.prediction import Predictor, column_pickers
 
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(len(SVM_TYPES))
@@ -46,6 +46,10 @@ class LibsvmModel:
     prob_b: Array = field(default_factory=_nothing)
     density_marks: Array = field(default_factory=_nothing)
     extras: Extras = field(default_factory=Extras)
+    predictors: dict[int, Predictor] = field(default_factory=dict, init=False)  # by the rows' width
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "predictors": {}}
 
     @property
     def has_probabilities(self) -> bool:
@@ -120,9 +124,9 @@ def _kernel(header: Header) -> Kernel:
     if kernel.kind in USED_BY["degree"]:
         kernel = kernel._replace(degree=header.whole_number("degree", 0, 2**31 - 1))
     if kernel.kind in USED_BY["coef0"]:
-        kernel = kernel._replace(coef0=header.numbers("coef0", 1).item())
+        kernel = kernel._replace(coef0=header.number("coef0"))
     if kernel.kind in USED_BY["gamma"]:
-        kernel = kernel._replace(gamma=header.numbers("gamma", 1).item())
+        kernel = kernel._replace(gamma=header.number("gamma"))
     if kernel.gamma < 0:
         raise header.fault("gamma", "is negative")
     return kernel

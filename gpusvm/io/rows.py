@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from gpusvm.backends.cpu import parsing
 from gpusvm.backends.cpu.formatting import format_rows
+from gpusvm.backends.cpu.parsing import DATA, MODEL
 from gpusvm.core.arrays import Array, pieces
 from gpusvm.io.files import FileFault, FileName, quoted
 
@@ -31,14 +32,14 @@ def read_rows(
     path: FileName,
     n_leading: int = 1,
     first_line: int = 1,
-    is_model: bool = False,
+    manner: int = DATA,
 ) -> Rows:
     parts, line, entries = [], first_line, 0
-    parse = partial(parsing.parse, n_leading=n_leading, is_model=is_model)
+    parse = partial(parsing.parse, n_leading=n_leading, manner=manner)
     for text in _chunks(stream, parse):
         part = parse(text)
         if part.fault:
-            cause = _cause(text, part, n_leading, is_model)
+            cause = _cause(text, part, n_leading, manner == MODEL)
             raise FileFault.at(path, cause, line + part.n_lines)
         for position, place in part.undecided.tolist():
             word = _word_at(text, position)

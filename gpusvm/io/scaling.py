@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 
 from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array
-from gpusvm.io.dataset import number_or_nan
 from gpusvm.io.files import FileFault, FileName, quoted, reading, writing
+from gpusvm.io.words import number_or_nan
 
 _COLUMNS = "# columns "  # svm-scale stops reading at this line
 _LONGEST_LINE = 1 << 22

@@ -1,6 +1,7 @@
 """Running gpusvm's commands in process and LIBSVM's beside them, in a scratch folder."""
 
 import io
+import re
 import shlex
 import subprocess
 import sys
@@ -11,8 +12,11 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 from gpusvm.cli.main import main
+
+NUMBERS = re.compile(r"-?[0-9.]+(?:e[+-]?[0-9]+)?")
 
 
 class Outcome(NamedTuple):
@@ -50,11 +54,26 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
-def libsvm(line):
-    """The output of svm-train, svm-predict or svm-scale, from the package libsvm-tools."""
-    done = subprocess.run(shlex.split(f"svm-{line}"), capture_output=True, text=True)
+def tool(line):
+    done = subprocess.run(shlex.split(line), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def libsvm(line):
+    """The output of svm-train, svm-predict or svm-scale, from the package libsvm-tools."""
+    return tool(f"svm-{line}")
+
+
+def liblinear(line):
+    """The output of train or predict, from the package liblinear-tools."""
+    return tool(f"liblinear-{line}")
+
+
+def assert_same_text(ours, theirs, atol, rtol=0):
+    assert NUMBERS.sub("#", ours) == NUMBERS.sub("#", theirs)
+    numbers = (np.array(NUMBERS.findall(each.replace(". ", " ")), float) for each in (ours, theirs))
+    assert_allclose(*numbers, atol=atol, rtol=rtol)
 
 
 def write_data(name, X, y, first_index=1, keep_zeros=False):

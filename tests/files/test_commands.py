@@ -131,9 +131,11 @@ def test_train_predict_and_scale_do_not_import_scikit_learn():
 import sys
 from gpusvm.cli.main import main
 lines = "train -q -b 1 data", "predict -q data data.model out", "scale -o out data"
+lines += "train-linear -q data linear", "predict -q data linear out"
 print(*(main(line.split()) for line in lines), {"sklearn", "pyarrow"} & set(sys.modules))
 """
-    assert run_python(script, cwd=".", env={**os.environ, "PYTHONPATH": str(ROOT)}) == "0 0 0 set()"
+    output = run_python(script, cwd=".", env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert output == "0 0 0 0 0 set()"
 
 
 @pytest.mark.host_only

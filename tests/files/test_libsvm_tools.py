@@ -1,22 +1,27 @@
 """gpusvm train, predict and scale against the real svm-train, svm-predict and svm-scale."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_limits
 
 from gpusvm import load_libsvm, save_libsvm
 from gpusvm.training.uncertainty import density_marks
-from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
+from tests.files.command_line import (
+    assert_same_text,
+    attempt,
+    libsvm,
+    refusal,
+    run,
+    text_of,
+    write_data,
+)
 from tests.support import blobs
 
 pytestmark = pytest.mark.host_only
 
-NUMBERS = re.compile(r"-?[0-9.]+(?:e[+-]?[0-9]+)?")
 KERNELS = ["-t 0", "-t 1 -d 2 -r 0.5", "-t 2 -g 0.3", "-t 3 -g 0.02 -r -1e-1", "-t 4"]
 
 
@@ -37,12 +42,6 @@ def write_sets(svm_type=0, precomputed=False, n_classes=4):
     for name, part in (("train", slice(120)), ("test", slice(120, None))):
         write_data(name, rows[part], y[part], 1 - precomputed, keep_zeros=precomputed)
     return X[120:]
-
-
-def assert_same_text(ours, theirs, atol, rtol=0):
-    assert NUMBERS.sub("#", ours) == NUMBERS.sub("#", theirs)
-    numbers = (np.array(NUMBERS.findall(each.replace(". ", " ")), float) for each in (ours, theirs))
-    assert_allclose(*numbers, atol=atol, rtol=rtol)
 
 
 def assert_same_predictions(model, flag=""):
@@ -73,13 +72,6 @@ def test_each_reads_the_models_of_the_other(svm_type, kernel):
             for model in "ab":
                 assert_same_predictions(model, flag)
                 assert_same_predictions(model)
-
-
-@pytest.fixture
-def svmutil():
-    module = import_module("libsvm.svmutil")
-    with threadpool_limits(1, "openmp"):  # its threads crawl on a busy machine
-        yield module
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

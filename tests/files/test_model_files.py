@@ -136,6 +136,10 @@ def test_probabilities_that_are_not_finite_are_left_out(model):
     [
         ("train big.gz", b"", b"\0"),
         ("train big.gz", b"1 1:1\n2 1:", b"a"),
+        ("train --target y big.gz", b"", b"\0"),
+        ("train --target y big.gz", b"", b"a"),
+        ("train --target y big.gz", b"", b"a,b\n"),
+        ("train --target y big.gz", b"a,y\n" + b"1,2\n" * 2**20, b"\0"),
         ("scale -r big.gz data", b"", b"\0"),
         ("predict data big.gz out", b"", b"\0"),
         ("predict data big.gz out", b"", b"\n"),
@@ -143,12 +147,15 @@ def test_probabilities_that_are_not_finite_are_left_out(model):
         ("predict data big.gz out", b"svm_type c_svc\nrho ", b"\0"),
         ("predict data big.gz out", None, b"\0"),
     ],
+    ids=lambda value: repr(value)[:30],
 )
 def test_a_compressed_file_of_another_kind_is_refused_before_it_is_expanded(
     model, line, start, filler
 ):
     start = model.encode() if start is None else start
-    Path("big.gz").write_bytes(gzip.compress(start) + gzip.compress(filler * 2**20) * 64)
+    Path("big.gz").write_bytes(
+        gzip.compress(start) + gzip.compress(filler * (2**20 // len(filler))) * 64
+    )
     assert peak_bytes(lambda: refusal(line)) < 64 * 2**20
 
 

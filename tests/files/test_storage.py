@@ -145,7 +145,7 @@ def test_the_command_line_predicts_with_a_saved_model():
     write_data("data", X, Y)
     save(model, "model")
     assert run("predict data model -").split() == model.predict(X).tolist()
-    save(gpusvm.LinearSVC().fit(X, Y), "model")
+    save(gpusvm.MultipleKernelSVC().fit(X, Y), "model")
     assert "Use gpusvm.load" in refusal("predict data model -")
 
 

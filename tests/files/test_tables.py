@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import sys
 from pathlib import Path
 
@@ -87,6 +88,20 @@ def test_scale_matches_columns_by_name():
         (CLEAN.replace(",", ";").replace(".", ","), "--separator ';' --decimal ,"),
         (CLEAN.replace(",", "\t"), "--separator tab"),
         ("Pets, 2020\n\n" + CLEAN, "--skip-lines 1"),
+        *((CLEAN.replace(",", each), "") for each in ";\t|"),
+        (CLEAN.replace(",", ";").replace(".", ","), ""),
+        (re.sub(r"(\d)\n", r"\1,0\n", CLEAN.replace(",", ";").replace(".", ",")), ""),
+        (re.sub(r"(\d)\.(\d+)", r'"\1,\2"', CLEAN), ""),
+        ("sep=;\n" + CLEAN.replace(",", ";"), ""),
+        ("Pets\n" + CLEAN, ""),
+        ("Pets,,\n,,\n" + CLEAN, ""),
+        ("Pets, by weight\r\n\r\nSource; a vet\r\n" + CLEAN, ""),
+        ("Pets, by weight, height\n" + CLEAN, ""),
+        ('"Pets\nof 2020"\nTarget,kind\n' + CLEAN, ""),
+        ("Pets, a, b, c, d\n" + CLEAN.replace(",", "\t"), ""),
+        (CLEAN.replace("b\n", "b,\n"), ""),
+        (CLEAN.replace("\n", ",\n").replace("b,", "b"), ""),
+        (CLEAN.replace("0.25", "a,kind,b\n0.25"), ""),
         (
             "".join(f"{k or ''},{line}" for k, line in enumerate(CLEAN.splitlines(True))),
             "--ignore ''",
@@ -108,11 +123,10 @@ def test_the_manner_of_saving_changes_nothing(text, options):
         (CLEAN.replace("dog,3", " ,3"), "line 5: the cell in column 'kind' is empty"),
         (CLEAN.replace("dog,2", "dog"), "line 3: 2 cell(s), but the header on line 1 has 3"),
         (CLEAN.replace("1.5", '"1,5"'), "pass --decimal ','"),
-        (CLEAN.replace(",", ";"), "pass --separator ';'"),
-        (CLEAN.replace(",", ";").replace(".", ","), "pass --separator ';'"),
-        ("Pets\n" + CLEAN, "--skip-lines"),
-        ("Pets,,\n" + CLEAN, "--skip-lines"),
-        ("Pets, by weight\n" + CLEAN, "--skip-lines"),
+        ("a;kind\n1,234;cat\n2,500;dog\n", "pass --decimal ','"),
+        ("Pets\n\n" + CLEAN.replace("1.5", "big"), "line 5: 'big'"),
+        (CLEAN.replace("cat,1", "cat"), "line 2: 2 cell(s)"),
+        ("kind,b\n" + CLEAN.split("\n", 1)[1], "line 2: 3 cell(s), but the header on line 1 has 2"),
         (CLEAN.replace("kind", "sort"), "no column 'kind'. The header has: 'a', 'sort', 'b'"),
         (CLEAN.replace("b\n", "a\n"), "2 columns are named 'a'"),
         (CLEAN.replace("a,", ",", 1), "a column has no name"),
@@ -131,6 +145,40 @@ def test_an_error_names_the_cause(text, cause):
     message = refusal("train --target kind t.csv")
     assert message.startswith("gpusvm train: t.csv")
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("6.5,148,1\n1.5,85,0\n8.5,183,1\n", "--target 1"),
+        ("6.5;148;cat\n1.5;85;dog\n8.5;183;cat\n", "--target cat"),
+        ("6.5;148;cat\n1.5;85;dog\n8.5;183;cat\n3;90;dog\n", "--target dog"),
+        ("6.5,148,2.5\n1.5,85,0\n8.5,183,7\n", "-s 3 --target 2.5"),
+        ("99,148,9\n1.5,85,0\n8.5,183,7\n", "-s 3 --target 9"),
+        ("x7,6.5,148\nx8,1.5,85\nx9,8.5,183\n", "-s 2 --ignore x7"),
+        ("6.5,True,1\n1.5,False,0\n8.5,True,1\n", "--target 1"),
+        ("1,2,3\n0,1,2\n2,3,3\n", "--target 3"),
+        ("1,5,1\n0,1,0\n2,7,1\n", "--target 1"),
+    ],
+)
+def test_a_first_row_of_data_is_never_lost_in_silence(text, options):
+    Path("t.csv").write_text(text)
+    assert "pass --no-header" in attempt(f"train {options} t.csv").err
+
+
+def test_a_table_with_no_header_is_read_whole_when_told():
+    Path("bare.csv").write_text(CLEAN.split("\n", 1)[1])
+    expected = run("train -q --target kind - -", stdin=CLEAN.encode()).split("\n")[1:]
+    run("train --no-header --target 2 bare.csv model")
+    assert text_of("model").split("\n")[1:] == expected
+    assert "(4/4)" in run("predict --no-header bare.csv model out")
+    assert "pass --no-header" in refusal("predict bare.csv model out")
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "400.5,401,kind", "2019,2020,2021"])
+def test_a_header_may_hold_numbers(header):
+    Path("t.csv").write_text(header + "\n0.5,1,1\n1.5,2,0\n0.25,0,1\n")
+    assert attempt(f"train -q --target {header.split(',')[-1]} t.csv") == (0, "", "")
 
 
 def test_errors_in_parquet_give_the_row():
@@ -190,6 +238,11 @@ def test_labels_stay_text_in_what_is_written():
     assert (lines[0], len(lines)) == (r'labels =1+1 @home "a, \"b\"\nc"', 61)
 
 
-def test_without_arrow_the_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "[tables] extra" in refusal("train --target kind t.csv")
+@pytest.mark.parametrize("package", ["pyarrow", "duckdb"])
+def test_without_a_package_the_extra_is_named(monkeypatch, package):
+    Path("t.csv").write_text(CLEAN.replace(",", ";"))
+    monkeypatch.delitem(sys.modules, "gpusvm.io.table", raising=False)
+    monkeypatch.setitem(sys.modules, package, None)
+    assert f"need {package}: install gpusvm with its [tables]" in refusal(
+        "train --target kind t.csv"
+    )

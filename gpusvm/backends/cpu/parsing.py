@@ -10,6 +10,8 @@ from gpusvm.core.arrays import Array
 
 LARGEST_INDEX = 2**31 - 3
 FINE, BAD_LEADING, BAD_INDEX, LARGE_INDEX, DESCENDING_INDEX, BAD_VALUE = range(6)
+# As in LIBSVM, a label may be nan, the index -1 ends a model's line, and Python sorts the indices.
+DATA, MODEL, ANY_ORDER = range(3)
 
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\t\n\r #+-.0:e"
 _ONE, _A, _N = b"1an"
@@ -32,18 +34,15 @@ class Parsed(NamedTuple):
     position: int  # of the fault
 
 
-def parse(text: bytes, n_leading: int, is_model: bool) -> Parsed:
-    """``text`` must end with a line break. Reading stops at the first fault.
-
-    As in LIBSVM, the index -1 ends a model's line, and a data file's label may be nan.
-    """
+def parse(text: bytes, n_leading: int, manner: int) -> Parsed:
+    """``text`` must end with a line break. Reading stops at the first fault."""
     most = len(text) // 2 + 1  # a number and what ends it take two bytes, and an entry four
     leading, values = np.empty(most), np.empty(most // 2 + 1)
     lines, ends = np.empty((2, most), np.int64)
     indices, undecided = np.empty(len(values), np.int32), np.empty((most, 2), np.int64)
     arrays: tuple[Any, ...] = (leading, lines, ends, indices, values, undecided)
     rows, entries, n_undecided, *outcome = _parse(
-        read_only(np.frombuffer(text, np.uint8)), n_leading, is_model, powers_of_ten(), *arrays
+        read_only(np.frombuffer(text, np.uint8)), n_leading, manner, powers_of_ten(), *arrays
     )
     sizes = (rows * n_leading, rows, rows, entries, entries, n_undecided)
     return Parsed(*(each[:size].copy() for each, size in zip(arrays, sizes, strict=True)), *outcome)
@@ -53,7 +52,7 @@ def parse(text: bytes, n_leading: int, is_model: bool) -> Parsed:
 def _parse(
     text: Array,
     n_leading: int,
-    is_model: bool,
+    manner: int,
     powers: Array,
     leading: Array,
     lines: Array,
@@ -70,7 +69,7 @@ def _parse(
             start, is_entry = at, seen >= n_leading
             if is_entry:
                 if not _is_digit(text[at]):
-                    if is_model and _is_terminator(text, at):
+                    if manner == MODEL and _is_terminator(text, at):
                         break
                     if text[at] == _PLUS and _is_digit(text[at + 1]):
                         at += 1
@@ -83,10 +82,10 @@ def _parse(
                 if not previous < index <= LARGEST_INDEX:
                     fault = LARGE_INDEX if index > LARGEST_INDEX else DESCENDING_INDEX
                     return rows, entries, n_undecided, line, fault, start
-                indices[entries] = previous = index
+                indices[entries], previous = index, -1 if manner == ANY_ORDER else index
                 at = _skip_blanks(text, at + 1)
             value, end = _number(text, at, powers)
-            if end == at and not (is_entry or is_model):
+            if end == at and not is_entry and manner != MODEL:
                 value, end = _unknown_label(text, at)
             if end == at or not (_is_blank(text[end]) or _ends_line(text[end])):
                 fault = BAD_VALUE if is_entry else BAD_LEADING
