@@ -76,6 +76,7 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
         budget = _BENCHMARK_SECONDS - 30  # leaves time to score the last case
         command = [sys.executable, "-m", "bench", *([str(folder.resolve())] if folder else [])]
         command += ["--only", "binary", "generated", "--json", str(results), "--timeout", "20"]
+        command += ["--libraries", "gpusvm-cuda"]  # the others would take all the time there is
         stage("benchmark", [*command, "--budget", str(budget)], _BENCHMARK_SECONDS)
         report["benchmark"] = json.loads(results.read_text()) if results.exists() else None
 

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.host_only
 
 ONLY_THE_CORE = """
 import sys
+from importlib.machinery import PathFinder
 from importlib.metadata import packages_distributions
 
 kept = "numpy scipy scikit-learn numba llvmlite joblib threadpoolctl narwhals cloudpickle gpusvm"
@@ -21,7 +22,13 @@ absent = {
     for module, owners in packages_distributions().items()
     if not {owner.lower() for owner in owners} & set(kept.split())
 }
-sys.modules.update(dict.fromkeys(absent - set(sys.modules) - {"tests", "bench"}))
+
+class Hiding(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *more):
+        return None if name in absent - {"tests", "bench"} else super().find_spec(name, *more)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
 
 import pytest
 from tests.emulator.cupy import StandInCupy
