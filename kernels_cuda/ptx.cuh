@@ -18,6 +18,19 @@ __device__ inline float from_half(unsigned short half) {
   return value;
 }
 
+// One instruction, and good to about 20 bits.
+__device__ inline float rough_rsqrt(float value) {
+  float root;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(value));
+  return root;
+}
+
+__device__ inline double rough_rsqrt(double value) {
+  double root;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(root) : "d"(value));
+  return root;
+}
+
 // From global to shared memory. Before sm_80 the copy is made at once.
 __device__ inline void start_copy(Piece* to, const void* from) {
 #if __CUDA_ARCH__ >= 800

@@ -6,15 +6,18 @@
 //
 // A thread has ITEMS neighbouring variables, and keeps in registers all that a step reads of every
 // variable. i is chosen exactly, since the gap depends on it. j is chosen by a key that packs the
-// gain's leading bits with the index. The thread that has j then takes the step in float64, while
-// all others wait for row j anyway, so the third barrier costs little.
+// index with the leading bits of the gain's root, signed so that a wrong direction loses. The thread
+// that has j then takes the step in float64, while all others wait for row j anyway, so the third
+// barrier costs little.
 //
 //   blocks (slots, q, q)   Grid: (tasks), with dynamic shared memory for a Box of each item
 #include "cache.cuh"
+#include "ptx.cuh"
 #include "violation.cuh"
 #include "working_set.cuh"
 
-constexpr int ITEMS = SOLVE_BYTES / sizeof(real), INDEX_MASK = SOLVE_THREADS * ITEMS - 1;
+constexpr int ITEMS = SOLVE_ITEMS, INDEX_MASK = SOLVE_THREADS * ITEMS - 1;
+static_assert(ITEMS == 4, "largest and item_of are written out");
 
 extern __shared__ __align__(128) char dynamic_memory[];
 
@@ -51,11 +54,23 @@ __device__ inline int leading_bits(double gain) { return int(__double_as_longlon
 __device__ inline float quotient(float a, float b) { return __fdividef(a, b); }
 __device__ inline double quotient(double a, double b) { return a / b; }
 
-__device__ inline Move take_step(Box& up, Box& down, double distance) {
+__device__ inline real largest(Items items) {
+  return fmax(fmax(items.at[0], items.at[1]), fmax(items.at[2], items.at[3]));
+}
+
+// Registers cannot be indexed.
+__device__ inline real item_of(Items items, unsigned member) {
+  const real even = member & 2 ? items.at[2] : items.at[0], odd = member & 2 ? items.at[3] : items.at[1];
+  return member & 1 ? odd : even;
+}
+
+// Works on copies, or the compiler would read each box again after a write to the other.
+__device__ inline Move take_step(Box& riser, Box& faller, double distance) {
+  Box up = riser, down = faller;
   const double room_up = up.upper - up.value, room_down = down.value - down.lower;
-  const double step = fmin(distance, fmin(room_up, room_down));
-  up.value = step == room_up ? up.upper : up.value + step;
-  down.value = step == room_down ? down.lower : down.value - step;
+  const double room = room_up < room_down ? room_up : room_down, step = distance < room ? distance : room;
+  riser.value = up.value = step == room_up ? up.upper : up.value + step;
+  faller.value = down.value = step == room_down ? down.lower : down.value - step;
   return {real(step), up.ways(), down.ways()};
 }
 
@@ -69,50 +84,48 @@ __device__ inline int take_steps(const real* block, int q, int size, Items gradi
   const int t = threadIdx.x, lane = t % 32, warp = t / 32, first = t * ITEMS;
   const int last_warp = blockDim.x / 32 - 1, listened = min(lane, last_warp);
   const real never = real(-infinity());
-  const real* own_columns = block + min(first, q - ITEMS);
-  const auto row_of = [&](unsigned member) { return *reinterpret_cast<const Items*>(own_columns + member * q); };
+  const unsigned own_columns = min(first, q - ITEMS);
+  const auto row_of = [&](unsigned member) {
+    return *reinterpret_cast<const Items*>(block + (member * q + own_columns));
+  };
   Items diagonal;
   for_items([&](int k) { diagonal.at[k] = block[min(first + k, size - 1) * (q + 1)]; });
 
   int steps = 0;
   for (int turn = 0, settled = 0; steps < allowed && settled < n_groups; turn = n_groups - 1 - turn) {
     const unsigned open = ways & (turn ? second : ~second);
-    real best = never;
+    Items keys;
+    for_items([&](int k) { keys.at[k] = open & 1 << k ? -gradient.at[k] : never; });
+    const real best = largest(keys);
     int best_at = 0;
-    for_items([&](int k) {
-      const bool better = (open >> k & 1) & (-gradient.at[k] >= best);
-      best = better ? -gradient.at[k] : best;
-      best_at = better ? first + k : best_at;
-    });
-    if (lane == warp_winner(best)) riser_keys[warp] = best, risers[warp] = best_at;
+    for_items([&](int k) { best_at = keys.at[k] == best ? k : best_at; });
+    if (lane == warp_winner(best)) riser_keys[warp] = best, risers[warp] = min(first + best_at, size - 1);
     __syncthreads();  // each warp has named its riser
     const int winner = min(warp_winner(riser_keys[listened]), last_warp);
     const unsigned up = risers[winner];
     const Items with_up = row_of(up);
     const real up_key = riser_keys[winner], up_diagonal = block[up * (q + 1)];
 
-    real wanted = 0;  // the step that this thread's best partner asks for
-    int key = -1;
-    bool violates = false;
+    // An item that cannot fall has a finite rise, since its column may hold anything.
+    Items rises, curvatures;
+    int key = 0;
     for_items([&](int k) {
-      const real rise = open >> (ITEMS + k) & 1 ? gradient.at[k] + up_key : never;
-      const real curvature = fma(real(-2), with_up.at[k], diagonal.at[k] + up_diagonal);
-      const real distance = quotient(rise, fmax(curvature, real(LEAST_CURVATURE)));
-      const int packed = (leading_bits(rise * distance) & 0x7fffffff & ~INDEX_MASK) | (first + k);
-      if (rise > 0 && packed > key) key = packed, wanted = distance;
-      violates |= rise > stop;
+      const real rise = rises.at[k] = open & 1 << (ITEMS + k) ? gradient.at[k] + up_key : -1;
+      curvatures.at[k] = fmax(fma(real(-2), with_up.at[k], diagonal.at[k] + up_diagonal), real(LEAST_CURVATURE));
+      key = max(key, (leading_bits(rise * rough_rsqrt(curvatures.at[k])) & ~INDEX_MASK) | (first + k));
     });
     key = warp_max(key);
     if (lane == 0) fallers[warp] = key;
     // Each warp has named its faller.
-    if (!__syncthreads_or(violates)) {
+    if (!__syncthreads_or(largest(rises) > stop)) {
       settled++;
       continue;
     }
     const unsigned down = warp_max(fallers[listened]) & INDEX_MASK;
     const Items with_down = row_of(down);
 
-    if (t == down / ITEMS) move = take_step(box_of(up), box_of(down), wanted);
+    if (t == down / ITEMS)
+      move = take_step(box_of(up), box_of(down), quotient(item_of(rises, down), item_of(curvatures, down)));
     __syncthreads();  // the move is published
     const Move made = move;
     if (t == up / ITEMS) ways = (ways & ~(BOTH_WAYS << up % ITEMS)) | made.up_ways << up % ITEMS;

@@ -92,6 +92,14 @@ void multiply_add(Fragments own, Combine model, float& d0, float& d1, float& d2,
 void ptx::cvt_rn_f16_f32(unsigned short& half, float value) { half = bits_as<uint16_t>(_Float16(value)); }
 void ptx::cvt_f32_f16(float& value, unsigned short half) { value = bits_as<_Float16>(half); }
 
+void ptx::rsqrt_approx_ftz_f32(float& root, float value) { root = 1 / std::sqrt(value); }
+
+// It reads and writes only the upper 32 bits.
+void ptx::rsqrt_approx_ftz_f64(double& root, double value) {
+  const auto upper = [](double x) { return bits_as<double>(bits_as<uint64_t>(x) >> 32 << 32); };
+  root = upper(1 / std::sqrt(upper(value)));
+}
+
 // Lane 8m + r gives the address of row r of matrix m. Lane 4r + w gets word w of row r of each.
 void ptx::ldmatrix_sync_aligned_x4_m8n8_shared_b16(unsigned& r0, unsigned& r1, unsigned& r2,
                                                    unsigned& r3, unsigned address) {

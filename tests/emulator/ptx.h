@@ -6,6 +6,8 @@ namespace ptx {
 
 void cvt_rn_f16_f32(unsigned short& half, float value);
 void cvt_f32_f16(float& value, unsigned short half);
+void rsqrt_approx_ftz_f32(float& root, float value);
+void rsqrt_approx_ftz_f64(double& root, double value);
 
 void ldmatrix_sync_aligned_x4_m8n8_shared_b16(unsigned& r0, unsigned& r1, unsigned& r2, unsigned& r3,
                                               unsigned address);

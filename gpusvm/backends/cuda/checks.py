@@ -283,7 +283,8 @@ def _solve_block(device: Device, values: Values, state: State, X: Array) -> Arra
     batch, size = state.batch, len(state.f)
     block, q = _table(_RBF, X[batch.rows]), round_up(size, 32)
     space = _workspace(device, values, state, q)
-    device.write(space.values["blocks"], np.pad(block, (0, q - size)).astype(values.real))
+    padded = np.pad(block, (0, q - size), constant_values=-np.inf)  # a fit leaves anything there
+    device.write(space.values["blocks"], padded.astype(values.real))
     space.solve()
     space.update()
     space.finish()

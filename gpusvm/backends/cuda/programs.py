@@ -25,8 +25,7 @@ _CONSTANTS = {
     "CHUNK": tuning.CHUNK,
     "TILE_PADDING": tuning.TILE_PADDING,
     "BOX_BYTES": tuning.BOX_BYTES,
-    "SOLVE_BYTES": tuning.SOLVE_BYTES,
-    "SOLVE_THREADS": tuning.SOLVE_THREADS,
+    "SOLVE_ITEMS": tuning.SOLVE_ITEMS,
     "BANDS": protocol.BANDS,
     "FIRST_MARGIN": protocol.FIRST_MARGIN,
     "BLOCK_REDUCTION": tuning.BLOCK_REDUCTION,
@@ -64,7 +63,8 @@ class Variant(NamedTuple):
 
     def constants(self) -> dict[str, float]:
         names = ("TILE_ROWS", "TILE_COLUMNS", "TILE_THREADS", "TILE_BYTES", "STAGES")
-        return {**_CONSTANTS, **dict(zip(names, self.tile, strict=True))}
+        of_tile = dict(zip(names, self.tile, strict=True))
+        return {**_CONSTANTS, **of_tile, "SOLVE_THREADS": tuning.SOLVE_THREADS[self.real]}
 
 
 class Parameter(NamedTuple):

@@ -13,8 +13,8 @@ from gpusvm.core.arrays import Precision
 WARP = 32
 CHUNK = 32  # features that tensor cores take at a time: 128 bytes of a split row
 TILE_PADDING = 4  # of a line of the prediction kernel's tile, against bank conflicts
-SOLVE_THREADS = 512  # at most
-SOLVE_BYTES = 32  # of each row of its block that a thread of the solver reads
+SOLVE_ITEMS = 4  # the variables that a thread of the solver has
+SOLVE_THREADS: dict[Precision, int] = {np.float32: 1024, np.float64: 512}  # as registers allow
 BOX_BYTES = 24  # of the solver's shared memory, for each variable
 
 # A block is solved to this share of its first gap. A GPU's rounds are cheap beside its serial

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.points import THREADS, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
-from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_BYTES, WARP
+from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_ITEMS, WARP
 from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, run
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, offsets_of, round_up
@@ -165,10 +165,9 @@ class CudaWorkspace:
 
     def _bind_solve(self) -> Launch:
         real, jobs = self._kernel_values.real, self._jobs
-        items = SOLVE_BYTES // np.dtype(real).itemsize
-        threads = round_up(-(-min(jobs.most_targets, self._q) // items), WARP)
+        threads = round_up(-(-min(jobs.most_targets, self._q) // SOLVE_ITEMS), WARP)
         values = {**self.values, **self._of_rounds().solver_arguments(jobs)}
-        shared_bytes = threads * items * BOX_BYTES
+        shared_bytes = threads * SOLVE_ITEMS * BOX_BYTES
         return self._device.bind(
             "solve", (jobs.n_jobs, 1), threads, values, Variant(real), shared_bytes
         )
