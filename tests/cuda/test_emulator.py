@@ -95,7 +95,7 @@ def test_every_barrier_is_missed_when_removed(emulate, place):
         ("update.cu", "column < job.n_columns ?", "column < job.n_columns - 1 ?"),
         ("predict.cu", "run < runs[1];", "run < runs[1] - 1;"),
         ("tile_plain.cuh", "row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
-        ("tile_sparse.cuh", "start + lane < end ?", "start + lane < end - 1 ?"),
+        ("tile_sparse.cuh", "lane < column.count &&", "lane < column.count - 1 &&"),
         ("tile_tensor.cuh", "wait_for_copies<STAGES - 2>", "wait_for_copies<STAGES - 1>"),
         ("ptx.cuh", "{%4, %5, %6, %7}", "{%4, %6, %5, %7}"),
     ],

@@ -4,6 +4,8 @@ test_emulator.py runs them under the race checker and the address sanitizer, and
 under compute-sanitizer.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -73,6 +75,12 @@ def long_sparse_rows(monkeypatch):
     for precision in (np.float32, np.float64):
         (found,) = matrix.multiply([Product(rows, rows[:11], weights)], precision)
         assert_allclose(found, reference.gram(KERNELS["rbf"], X, X[:11]) @ weights, atol=1e-5)
+
+    vectors, each = X[np.arange(150) % 41] * np.linspace(0.5, 1, 150)[:, None], np.arange(150)
+    model = Expansion(KERNELS["rbf"], vectors, 2, each, each % 2, np.cos(each))
+    listed = replace(model, vectors=sparse.csr_array(vectors))  # more tiles than one index serves
+    found = open_backend("cuda").evaluator(listed, np.float64)(sparse.csr_array(X[:33]))
+    assert_allclose(found, reference.evaluate(model, X[:33]), atol=1e-12)
 
     X[:, 0] = 1e9  # the norms no longer show the distances
     kernel = KERNELS["rbf"]._replace(by_differences=True)

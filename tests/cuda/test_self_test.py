@@ -105,8 +105,8 @@ def test_what_has_a_substitute_is_switched_off(examined, monkeypatch, right, wro
     [
         ("select.cu", "next.rising > own.rising)", "next.rising < own.rising)", "working set"),
         ("solve.cu", "with_up.at[k] - with_down.at[k]", "with_up.at[k]", "solution"),
-        ("solve.cu", "listened = min(lane, last_warp)", "listened = 0", "solution"),
-        ("gram.cu", "start + lane < end ?", "start + lane < end - 1 ?", "kernel values"),
+        ("solve.cu", "listened = min(lane, last_warp)", "listened = 0", "(solution|bounds)"),
+        ("gram.cu", "lane < column.count &&", "lane < column.count - 1 &&", "kernel values"),
         ("residuals.cu", "pull[r] *= curvature[r]", "pull[r] *= 1", "sums"),
     ],
 )

@@ -68,6 +68,11 @@ inline T __shfl_xor_sync(unsigned mask, T value, int distance, int site = __buil
   return same_bits<T>(lanes[(threadIdx.x ^ distance) % 32]);
 }
 
+template <class T>
+inline T __shfl_sync(unsigned mask, T value, int lane, int site = __builtin_LINE()) {
+  return __shfl_xor_sync(mask, value, threadIdx.x ^ lane, site);
+}
+
 inline unsigned __ballot_sync(unsigned mask, int vote, int site = __builtin_LINE()) {
   return *emulator::exchange(vote != 0, mask, site, [](uint64_t* lanes) {
     for (int lane = 1; lane < 32; lane++) lanes[0] |= lanes[lane] << lane;
