@@ -16,6 +16,7 @@ from gpusvm.backends.cuda import driver, installation, staging
 from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.self_test import SelfTest
 from gpusvm.core.expansion import Expansion
+from tests.cuda.test_emulator import replacing
 from tests.emulator.cupy import StandInCupy
 from tests.emulator.device import TensorOnDevice
 from tests.files.command_line import run
@@ -25,11 +26,7 @@ pytestmark = pytest.mark.host_only
 X, y = blobs(60)
 
 
-def wrong_norms(code):
-    return code.replace(
-        "double norm = 0;\n  for (int k = threadIdx.x",
-        "double norm = 1;\n  for (int k = threadIdx.x",
-    )
+wrong_norms = replacing("= real(norm);", "= real(norm + 1);")
 
 
 @pytest.fixture
@@ -64,6 +61,7 @@ def test_a_fit_through_the_adapter(install, device, name):
     assert model.score(X, y) > 0.8
     assert cupy.emulated.launches()["predict"] == 1
     del model
+    assert cupy.thread.context == (name == "cuda:0")
     assert (cupy.contexts, cupy.emulated.used) == ({int(name[-1])}, 0)
 
 
@@ -142,6 +140,14 @@ def test_a_failed_self_test_is_not_repeated_until_info_is_asked(install):
         assert not cupy.emulated.log
     assert "programs passed" in run("info --device cuda")
     install(StandInCupy(), self_test=True)
+    assert SVC().fit(X, y).device_ == "cuda:0"
+
+
+@pytest.mark.usefixtures("every_job_is_large")
+def test_auto_leaves_a_card_that_cannot_read_a_precomputed_kernel(install):
+    install(StandInCupy(edit=replacing("+ max(a, b)]", "+ min(a, b)]")), self_test=True)
+    with pytest.warns(DeviceWarning):
+        assert SVC(kernel="precomputed").fit(X @ X.T, y).device_ == "cpu"
     assert SVC().fit(X, y).device_ == "cuda:0"
 
 

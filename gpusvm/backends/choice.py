@@ -18,7 +18,7 @@ _DLPACK_CUDA = (2, 13)  # device and managed memory
 _Job = tuple[str, Matrix, float]  # see first_use.for_job
 
 _reported: set[str] = set()
-_forgone = 0.0  # the work of the jobs that only the cost of starting a GPU has kept on the CPU
+_forgone = 0.0  # the work of all jobs so far that were large enough for a GPU
 
 
 @runtime_checkable
@@ -108,9 +108,11 @@ def open_backend(device: str, job: _Job | None = None) -> Backend:
     index = device.partition(":")[2]
     opened = driver.open_device(int(index) if index else None)
     try:
-        opened.may_use(first_use.for_job(*job, opened.tuning) if job else [])
+        all_pass = opened.may_use(first_use.for_job(*job, opened.tuning) if job else [])
     except MemoryError as error:
         raise DeviceError(f"There is no room for the self-test. {error}") from error
+    if job and job[0] == "table" and not all_pass:
+        raise DeviceError(f"{opened.name} fails the self-test for a precomputed kernel.")
     return CudaBackend(opened)
 
 

@@ -22,7 +22,8 @@ class Context:
         """Gives CUDA's runtime, and afterwards leaves the thread with the context that it had.
 
         CuPy's ``with Device`` goes back by selecting the earlier device. That makes a context on
-        GPU 0 if the thread had none, and so fails if that card is full or exclusive.
+        GPU 0 if the thread had none, and so fails if that card is full or exclusive. GPU 0's own
+        context may stay, and must: CuPy's launches assume that one which they have seen is there.
         """
         driver, runtime = self.cuda.driver, self.cuda.runtime
         try:
@@ -31,7 +32,8 @@ class Context:
                 runtime.setDevice(self._index)
                 yield runtime
             finally:
-                driver.ctxSetCurrent(before)
+                if before or self._index:
+                    driver.ctxSetCurrent(before)
         except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
             if error.status == _OUT_OF_MEMORY:
                 raise MemoryError(f"cuda:{self._index} is out of memory.") from error
