@@ -202,7 +202,7 @@ def check_output(path: str, *inputs: str | None) -> None:
 def reporter(options: Namespace, output: str | None = None) -> Callable[[Any], None]:
     """Prints result lines, unless -q is given; but never into the middle of an output file."""
     stream = sys.stderr if output == STANDARD_STREAM else sys.stdout
-    return lambda line: None if options.quiet else print(line, file=stream)
+    return lambda line: None if options.quiet else print(line, file=stream, flush=True)
 
 
 def _device(text: str) -> str:

@@ -10,7 +10,6 @@ import numpy as np
 from gpusvm.cli.examples import Examples
 from gpusvm.cli.inference import decisions, predictions
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
 from gpusvm.io.dataset import Dataset
 from gpusvm.io.libsvm_model import (
@@ -25,7 +24,7 @@ from gpusvm.io.libsvm_model import (
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job, train
-from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.kernel_setup import KernelParameters, Solvers
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
 from gpusvm.training.prediction import column_pickers
@@ -43,10 +42,6 @@ class Task(Examples):
         gamma = options.gamma or 1 / max(data.X.shape[1] - 1, 1)
         self.kernel = Kernel(options.kernel, gamma, options.coef0, options.degree)
 
-    def training_matrix(self) -> Matrix:
-        X = self.data.X
-        return X if self._serials is None else X[:, self._serials].toarray()
-
     def train(self) -> tuple[LibsvmModel, Fit | None]:
         """The model, and its fit unless there is only one class."""
         if len(self.labels) == 1:
@@ -54,7 +49,8 @@ class Task(Examples):
             arrays = (np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0), self.labels)
             vectors = self.data.X[:0]
             return LibsvmModel(self.kind, self.kernel, vectors, *arrays, extras=self.extras), None
-        job, wanted = self._job(self.weights), self.options.probability
+        wanted = self.options.probability
+        job = self._job(self.weights, self.options.cost, wanted)
         needs_folds = wanted and self.kind in REGRESSORS
         solver = self._solver(1 + needs_folds * _FOLDS_FOR_ERRORS)
         fit = self._fit(solver, job)
@@ -74,53 +70,69 @@ class Task(Examples):
         """Each row's prediction by the model that was trained without its fold."""
         if len(self.labels) == 1:
             return self.targets
-        self._job(self.weights)  # for its checks
+        self._job(self.weights, self.options.cost, False)  # for its checks
         return self._held_out(self._solver(n_folds), n_folds)
 
     def _held_out(self, solver: Solver, n_folds: int, start: Fit | None = None) -> Array:
         predicted, device = np.empty(len(self.targets)), self.options.device
         by_probability = bool(self.options.probability) and self.kind in CLASSIFIERS
         for rows in self.draw_folds(n_folds):
-            weights = self.weights.copy()
-            weights[rows] = 0
-            if len(self.labels) and len(left := np.unique(self.targets[weights > 0])) < 2:
+            left = np.unique(np.delete(self.targets, rows)[np.delete(self.weights, rows) > 0])
+            if len(self.labels) and len(left) < 2:
                 predicted[rows] = left[0] if len(left) else self.labels[0]
                 continue
-            try:
-                job = self._job(weights)
-            except ValueError as error:
-                raise ValueError(f"in a fold, {error}") from None
+            job = self.job_without(rows, self.options.cost, by_probability)
             start = self._fit(solver, job, start)
             answers = predictions(self._model(start), self.data.X[rows], device, by_probability)
             predicted[rows] = answers.predicted
         return predicted
 
-    def _solver(self, n_fits: int) -> Solver:
-        options, kernel = self.options, self.kernel
-        settings = Settings(
+    def settings(self) -> Settings:
+        options = self.options
+        return Settings(
             tol=options.tol,
             shrinking=bool(options.shrinking),
             verbose=self.shows_progress,
             cache_bytes=options.cache_size and int(options.cache_size * 2**20),
         )
-        parameters = KernelParameters(NAMES[kernel.kind], kernel.gamma, kernel.coef0, kernel.degree)
-        return make_solver(self.training_matrix(), parameters, settings, options.device, n_fits)[0]
 
-    def _job(self, weights: Array) -> Job:
+    def kernel_parameters(self, gamma: float) -> KernelParameters:
+        return KernelParameters(NAMES[self.kernel.kind], gamma, *self.kernel[2:4])
+
+    def solvers(self, n_fits: int) -> Solvers:
+        X, is_table = self.data.X, self._serials is not None
+        X = X[:, self._serials].toarray() if is_table else X
+        return Solvers(X, self.options.device, self.settings().cache_bytes, n_fits, is_table)
+
+    def job_without(self, rows: Array, cost: float, calibrates: bool) -> Job:
+        weights = self.weights.copy()
+        weights[rows] = 0
+        try:
+            return self._job(weights, cost, calibrates)
+        except ValueError as error:
+            raise ValueError(f"in a fold, {error}") from None
+
+    def judge(self, fit: Fit, tol: float, cost: float) -> None:
+        if verdict := fit.verdict(tol, None, None if self.kind in (NU_SVC, ONE_CLASS) else cost):
+            warnings.warn(verdict, stacklevel=1)
+
+    def _job(self, weights: Array, cost: float, calibrates: bool) -> Job:
         options = self.options
         nu = options.nu if self.kind in (NU_SVC, NU_SVR) else None
         if self.kind == ONE_CLASS:
             return novelty(weights, options.nu)
         if self.kind in REGRESSORS:
-            return regression(self.targets, weights, options.cost, epsilon=options.epsilon, nu=nu)
-        penalty, random = Penalty(options.cost, nu), self.random if options.probability else None
+            return regression(self.targets, weights, cost, epsilon=options.epsilon, nu=nu)
+        penalty, random = Penalty(cost, nu), self.random if calibrates else None
         return classification(penalty, self.classes, weights, len(self.labels), random)
+
+    def _solver(self, n_fits: int) -> Solver:
+        solvers, parameters = self.solvers(n_fits), self.kernel_parameters(self.kernel.gamma)
+        return solvers.solver(*solvers.kernel(parameters), self.settings())
 
     def _fit(self, solver: Solver, job: Job, start: Fit | None = None) -> Fit:
         fit = train(solver, job, start)
-        cost = None if self.kind in (NU_SVC, ONE_CLASS) else self.options.cost
-        if verdict := fit.verdict(self.options.tol, None, cost):
-            warnings.warn(verdict, stacklevel=1)
+        self.judge(fit, self.options.tol, self.options.cost)
         return fit
 
     def _model(self, fit: Fit) -> LibsvmModel:

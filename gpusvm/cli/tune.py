@@ -4,30 +4,34 @@ import os
 import sys
 import warnings
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-import gpusvm
 from gpusvm.cli.arguments import Parser, check_output, finite, read_data, reporter
+from gpusvm.cli.grid import Grid, Point
+from gpusvm.cli.measures import Measure
 from gpusvm.cli.predict import predict_to_file
 from gpusvm.cli.scale import checked_interval
 from gpusvm.cli.task import Task
 from gpusvm.cli.train import add_model_options, check_model_options, default_output
-from gpusvm.core.kernel import NAMES, POLY, PRECOMPUTED, RBF, SIGMOID
+from gpusvm.core.kernel import POLY, PRECOMPUTED, RBF, SIGMOID
 from gpusvm.io.dataset import Dataset
 from gpusvm.io.extras import Extras
 from gpusvm.io.files import STANDARD_STREAM, FileFault, quoted, writing
-from gpusvm.io.libsvm_model import CLASSIFIERS, NU_SVC, ONE_CLASS, write_model
+from gpusvm.io.libsvm_model import NU_SVC, ONE_CLASS, write_model
 from gpusvm.io.scaling import Scaling
 
 _MOST_VALUES = 1000  # of one parameter
 _SPARSE = 0.25  # the share of nonzeros below which scaling keeps zeros zero
 _PICTURES = (".png", ".svg", ".pdf")
+
+Axes = dict[str, list[float]]  # the values of each parameter that is searched
 
 
 class _Parser(Parser):
@@ -59,6 +63,8 @@ def parser() -> Parser:
     add("-u", "--upper", type=finite, default=1.0, metavar="X", help="of scaling (default 1)")
     parser.add_keep()
     add("--no-scale", action="store_true", help="use the features as they are")
+    add("--scoring", metavar="NAME", help="one of scikit-learn's, such as f1_macro or roc_auc")
+    add("--exhaustive", action="store_true", help="solve every point of the grid exactly")
     add("--heat-map", metavar="FILE", help=f"draw the scores, as {', '.join(_PICTURES)}")
     add("-out", "--scores", metavar="FILE", help="list the scores, as grid.py does")
     add = parser.add_argument_group("for scripts that call grid.py").add_argument
@@ -94,25 +100,19 @@ def run(options: Namespace) -> None:
         carried = {"scaling": scaling, "last_index": data.X.shape[1] - 1}
         say(f"Scaling to [{scaling.interval.lower:g}, {scaling.interval.upper:g}]")
         data = replace(data, X=scaling.apply(data.X))
-    task = Task(data, options)
-    search = _search(task, grid)
-    best, score = search.best_params_, search.best_score_
-    options.cost, options.gamma = best.get("C", options.cost), best.get("gamma", options.gamma)
-    found = ", ".join(f"{name[0].lower()}={value!r}" for name, value in best.items())
-    measure = f"rate={100 * score:g}" if task.kind in CLASSIFIERS else f"MSE={-score:g}"
-    print(
-        f"Best {found} CV {measure}",
-        file=sys.stderr if model_file == STANDARD_STREAM else sys.stdout,
-    )
+    points, measure = _search(Task(data, options), grid, say)
+    options.cost, options.gamma = points[0].cost, points[0].gamma
+    stream = sys.stderr if model_file == STANDARD_STREAM else sys.stdout
+    print(f"Best {_described(points[0], grid, measure)}", file=stream)
 
     model, _ = Task(data, options).train()
     model = replace(model, extras=model.extras._replace(**carried))
     write_model(model_file, model)
     say(f"Output model: {model_file}")
     if options.scores:
-        _write_scores(search, options.scores, task.kind in CLASSIFIERS)
+        _write_scores(options.scores, points, grid, measure)
     if options.heat_map:
-        _draw(search, options.heat_map)
+        _draw(options.heat_map, points)
     if test:
         lines = predict_to_file(model, test, options, output_file)
         say("\n".join([*lines, f"Output prediction: {output_file}"]))
@@ -135,8 +135,8 @@ def _powers(text: str) -> list[float]:
     return sorted(2 ** (first + step * k) for k in range(int((last - first) / step + 1e-9) + 1))
 
 
-def _grid(options: Namespace) -> dict[str, list[float]]:
-    """In rising order, so that a tie goes to the smoothest model."""
+def _grid(options: Namespace) -> Axes:
+    """In rising order."""
     if options.svm_type == ONE_CLASS:
         raise ValueError("one_class has no labels to score a search by.")
     grid = {}
@@ -149,7 +149,7 @@ def _grid(options: Namespace) -> dict[str, list[float]]:
     return grid
 
 
-def _take_grid_py_options(options: Namespace, grid: dict[str, list[float]]) -> None:
+def _take_grid_py_options(options: Namespace, grid: Axes) -> None:
     options.scores = None if options.scores == "null" else options.scores
     if options.png and options.gnuplot != "null" and len(grid) == 2:  # as grid.py would draw
         options.heat_map = options.png
@@ -157,13 +157,11 @@ def _take_grid_py_options(options: Namespace, grid: dict[str, list[float]]) -> N
         warnings.warn("-resume is ignored, and the whole grid is searched.", stacklevel=1)
 
 
-def _write_scores(search: Any, path: str, classifies: bool) -> None:
-    results = search.cv_results_
+def _write_scores(path: str, points: list[Point], grid: Axes, measure: Measure) -> None:
     with writing(path) as stream:
-        for point, score in zip(results["params"], results["mean_test_score"], strict=True):
-            powers = [f"log2{name[0].lower()}={np.log2(x):.12g}" for name, x in point.items()]
-            rate = 100 * score if classifies else -score
-            stream.write(f"{' '.join(powers)} rate={rate:g}\n".encode())
+        for point in sorted(points, key=lambda point: point[:2]):
+            powers = (f"log2{name}={np.log2(x):.12g} " for name, x in _place(point, grid).items())
+            stream.write(f"{''.join(powers)}rate={measure.shown(point.score):g}\n".encode())
 
 
 def _read_test_file(options: Namespace, training: Dataset) -> Dataset:
@@ -190,40 +188,33 @@ def _scaling(data: Dataset, options: Namespace) -> Scaling:
     return Scaling.of(data.X, checked_interval(lower, options.upper))
 
 
-def _search(task: Task, grid: dict[str, list[float]]) -> Any:
-    from gpusvm.estimators.assembly import KERNEL_MACHINES  # after the checks, as it is slow
-
-    options, kernel, classifies = task.options, task.kernel, task.kind in CLASSIFIERS
+def _search(task: Task, grid: Axes, say: Callable[[str], None]) -> tuple[list[Point], Measure]:
+    options, measure = task.options, Measure(task)
     if len(task.labels) == 1:
         raise FileFault.at(task.data.path, "it has only one class, so there is nothing to tune.")
-    estimator = KERNEL_MACHINES[task.kind](
-        kernel=NAMES[kernel.kind],
-        gamma=kernel.gamma,
-        coef0=kernel.coef0,
-        degree=kernel.degree,
-        tol=options.tol,
-        shrinking=bool(options.shrinking),
-        cache_size=options.cache_size or "auto",
-        device=options.device,
-    )
-    own = {"C": options.cost, "nu": options.nu, "epsilon": options.epsilon}
-    if options.weight:
-        own["class_weight"] = dict(zip(task.classes.tolist(), task.weights.tolist(), strict=True))
-    estimator.set_params(**{name: own[name] for name in own.keys() & estimator.get_params()})
-    every_row = np.arange(len(task.targets))
-    search = gpusvm.GridSearchCV(
-        estimator,
-        grid,
-        scoring="accuracy" if classifies else "neg_mean_squared_error",
-        cv=[(np.delete(every_row, rows), rows) for rows in task.draw_folds(options.folds)],
-        refit=False,
-        error_score="raise",
-        verbose=task.shows_progress,
-    )
-    return search.fit(task.training_matrix(), task.classes if classifies else task.targets)
+    if options.scoring:
+        measure = import_module("gpusvm.cli.scorers").Scorer(task, options.scoring)
+
+    def report(point: Point, best: Point) -> None:
+        say(f"Tried {_described(point, grid, measure)} (so far {measure.shown(best.score):g})")
+
+    costs, gammas = grid.get("C", [options.cost]), grid.get("gamma", [task.kernel.gamma])
+    exhaustive = bool(options.exhaustive or options.heat_map or options.scores)
+    return Grid(task, measure, costs, gammas, report).search(exhaustive), measure
 
 
-def _check_heat_map(path: str, grid: dict[str, list[float]]) -> None:
+def _place(point: Point, grid: Axes) -> dict[str, float]:
+    """The parameters that were searched, by their flags."""
+    values = {"C": point.cost, "gamma": point.gamma}
+    return {name[0].lower(): values[name] for name in grid}
+
+
+def _described(point: Point, grid: Axes, measure: Measure) -> str:
+    place = ", ".join(f"{name}={value!r}" for name, value in _place(point, grid).items())
+    return f"{place} CV {measure.name}={measure.shown(point.score):g}"
+
+
+def _check_heat_map(path: str, grid: Axes) -> None:
     if len(grid) < 2:
         raise ValueError("a heat map needs a search over both C and gamma.")
     if Path(path).suffix.lower() not in _PICTURES:
@@ -231,12 +222,14 @@ def _check_heat_map(path: str, grid: dict[str, list[float]]) -> None:
     import_module("gpusvm.plot")  # fails now, not after the search, if matplotlib is absent
 
 
-def _draw(search: Any, path: str) -> None:
+def _draw(path: str, points: list[Point]) -> None:
     from matplotlib.figure import Figure
 
     from gpusvm.plot import search_heat_map
 
     figure = Figure(figsize=(8, 6), layout="constrained")
-    search_heat_map(search, figure.subplots())
+    tried = [{"C": point.cost, "gamma": point.gamma} for point in points]
+    results = {"params": tried, "mean_test_score": [point.score for point in points]}
+    search_heat_map(SimpleNamespace(cv_results_=results, best_index_=0), figure.subplots())
     with writing(path) as stream:
         figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=120)

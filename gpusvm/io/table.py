@@ -1,5 +1,6 @@
 """From a table's named columns to features and labels."""
 
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -220,6 +221,8 @@ def _numbers(data: Dataset, name: str, column: Any, cells: Array | Texts, with_g
             cure = " A model of gpusvm tune fills such cells."
         elif np.isfinite(number_or_nan(str(cell).replace(",", "."))) and data.decimal == ".":
             cure = " For decimal commas, pass --decimal ','. Thousands must not be grouped."
+        elif re.search(r"\d[,.'\s]\d{3}", str(cell)):
+            cure = " Thousands must not be grouped."
         elif with_gaps or np.isfinite(numbers).any():
             cure = " Correct it, or train with --ignore."
         else:

@@ -107,6 +107,10 @@ def test_the_gpu_gives_the_model_of_the_cpu(gpu):
         for name in ("cpu", "cuda")
     ]
     assert_allclose(*np.array(values, float), atol=1e-5)
+    searches = (
+        f"tune -q -g 0.2 -log2c -1,0,1 -v 2 --device {name} data" for name in ("cpu", "cuda")
+    )
+    assert len(set(map(run, searches))) == 1
     report = run("info")
     assert all(each in report for each in (__version__, gpu.description, "programs passed"))
     assert f"device        {gpu.name};" in report
@@ -126,16 +130,16 @@ def test_a_broken_set_up_is_reported_with_its_cure(monkeypatch, present, why):
 
 
 @pytest.mark.host_only
-def test_train_predict_and_scale_do_not_import_scikit_learn():
+def test_the_commands_do_not_import_scikit_learn():
     script = """
 import sys
 from gpusvm.cli.main import main
 lines = "train -q -b 1 data", "predict -q data data.model out", "scale -o out data"
-lines += "train-linear -q data linear", "predict -q data linear out"
+lines += "train-linear -q data linear", "predict -q data linear out", "tune -c 1 data"
 print(*(main(line.split()) for line in lines), {"sklearn", "pyarrow"} & set(sys.modules))
 """
     output = run_python(script, cwd=".", env={**os.environ, "PYTHONPATH": str(ROOT)})
-    assert output == "0 0 0 0 0 set()"
+    assert output.splitlines()[-1] == "0 0 0 0 0 0 set()"
 
 
 @pytest.mark.host_only

@@ -124,6 +124,7 @@ def test_the_manner_of_saving_changes_nothing(text, options):
         (CLEAN.replace("dog,2", "dog"), "line 3: 2 cell(s), but the header on line 1 has 3"),
         (CLEAN.replace("1.5", '"1,5"'), "pass --decimal ','"),
         ("a;kind\n1,234;cat\n2,500;dog\n", "pass --decimal ','"),
+        (CLEAN.replace("1.5", '"1,234.5"'), "Thousands must not be grouped"),
         ("Pets\n\n" + CLEAN.replace("1.5", "big"), "line 5: 'big'"),
         (CLEAN.replace("cat,1", "cat"), "line 2: 2 cell(s)"),
         ("kind,b\n" + CLEAN.split("\n", 1)[1], "line 2: 3 cell(s), but the header on line 1 has 2"),

@@ -10,8 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import svm
+from sklearn.model_selection import GridSearchCV
 
 import gpusvm
+from gpusvm.cli import grid, tune
+from gpusvm.cli.task import Task
+from gpusvm.io.dataset import read_libsvm
 from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
 
@@ -56,6 +61,57 @@ def test_it_finds_what_scaling_and_cross_validating_by_hand_do(options, rows):
         gpusvm.load("train.model").predict(rows),
     ):
         assert_allclose(predicted, np.loadtxt("expected"), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("scoring", "labels"),
+    [
+        ("f1", [-1, 1]),
+        ("recall", [1, 2]),
+        ("roc_auc", [5, 3]),
+        ("average_precision", [0, 1]),
+        ("f1_macro", [0, 2, 4]),
+        ("neg_mean_absolute_error", [0.5, 2]),
+    ],
+)
+def test_scoring_is_that_of_scikit_learn(scoring, labels):
+    X, y = blobs(60, 3, len(labels), separation=1.5)
+    if len(labels) > 2:  # Tied votes go by the order in which the classes appear.
+        X, y = X[np.argsort(y)], np.sort(y)
+    write_data("data", X, y := np.array(labels)[y])
+    flags, model = ("-s 3", svm.SVR) if "error" in scoring else ("-s 0", svm.SVC)
+    line = f"{flags} {GRID} -e 1e-7 -v 3 --no-scale --scoring {scoring} -out scores data"
+    report, options = run(f"tune {line}"), tune.parser().read(line.split())
+    folds = Task(read_libsvm("data"), options).draw_folds(3)
+    search = GridSearchCV(
+        model(tol=1e-7),
+        {"C": [0.5, 2, 8], "gamma": [0.125, 0.5, 2]},
+        scoring=scoring,
+        cv=[(np.delete(np.arange(60), rows), rows) for rows in folds],
+    ).fit(X, y)
+    scores = np.array(re.findall("rate=(.*)", text_of("scores")), float)
+    assert_allclose(scores, search.cv_results_["mean_test_score"], atol=1e-5)
+    assert float(re.search(f"Best .* CV {scoring}=(.*)", report)[1]) == max(scores)
+
+
+def test_a_scorer_that_needs_probabilities_gets_them_in_the_right_order():
+    report = run("tune -c 2 -log2g -1,-1,1 --scoring roc_auc_ovr train")
+    assert float(re.search("Best .* CV roc_auc_ovr=(.*)", report)[1]) > 0.8
+
+
+@pytest.mark.parametrize("options", ["-s 0", "-s 3"])
+def test_a_large_search_follows_the_ridge_to_an_exact_leader(options, monkeypatch):
+    monkeypatch.setattr(grid, "_FEW_ROWS", 300)
+    X = np.random.default_rng(0).uniform(-1, 1, (300, 3))
+    y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2 + np.random.default_rng(1).normal(0, 0.3, 300)
+    write_data("data", X, y if "3" in options else (y > 0.6).astype(int))
+    line = f"tune {options} -v 3 -log2c -5,11,2 -log2g 3,-9,-2 --no-scale"
+    quick, whole = (run(f"{line} {flag} data") for flag in ("", "--exhaustive"))
+    tried = [dict(re.findall(r"Tried (.*) CV \w+=(\S+)", each)) for each in (quick, whole)]
+    assert (len(tried[0]) < 50, len(tried[1])) == (True, 9 * 7)
+    (point, score), (_, best) = (re.findall(r"Best (.*) CV \w+=(.*)", e)[0] for e in (quick, whole))
+    assert float(score) == pytest.approx(float(tried[1][point]), rel=1e-3)
+    assert float(score) == pytest.approx(float(best), rel=0.01)
 
 
 def test_svm_predict_refuses_a_model_whose_scaling_it_would_miss():
@@ -115,6 +171,9 @@ def test_sparse_data_stays_sparse_and_a_precomputed_kernel_unscaled():
     [
         ("train my.model", "To name the model, pass --model"),
         ("-s 2 train", "no labels to score"),
+        ("--scoring r2 train", "--scoring must be one of accuracy"),
+        ("-s 3 --scoring f1 train", "--scoring must be one of d2_"),
+        ("--scoring f1 train", "f1 does not suit these targets"),
         ("-t 0 -c 1 train", "neither C nor gamma"),
         ("-log2c 1,5,-1 train", "must lead from first to last"),
         ("-log2c 1,5 train", "first,last,step"),

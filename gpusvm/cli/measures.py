@@ -1,0 +1,28 @@
+"""What a search goes by: accuracy, the mean squared error, or one of scikit-learn's scorers."""
+
+import numpy as np
+
+from gpusvm.cli.examples import Examples
+from gpusvm.core.arrays import Array
+from gpusvm.training.multiclass import most_voted
+
+
+class Measure:
+    """Accuracy, or minus the mean squared error, so that more is better."""
+
+    needs_probabilities = False
+
+    def __init__(self, examples: Examples) -> None:
+        self._examples, self._n_classes = examples, len(examples.labels)
+        self.name = "rate" if self._n_classes else "MSE"
+
+    def score(self, values: Array, rows: Array, sigmoids: Array) -> float:
+        """From the (rows, outputs) decision values of those rows, and the model's calibration."""
+        if self._n_classes:
+            return np.mean(
+                most_voted(values, self._n_classes) == self._examples.classes[rows]
+            ).item()
+        return -np.square(values[:, 0] - self._examples.targets[rows]).mean().item()
+
+    def shown(self, score: float) -> float:
+        return 100 * score if self._n_classes else -score
