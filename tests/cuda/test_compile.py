@@ -3,6 +3,7 @@
 import pytest
 
 from bench.gpu_compile import compile_for
+from gpusvm.backends.cuda.first_use import every_program
 from gpusvm.backends.cuda.programs import all_programs
 from gpusvm.backends.cuda.tuning import BOX_BYTES, tensor_tiles, tuning_for
 from tests.emulator.device import CARDS
@@ -15,12 +16,9 @@ BLACKWELL = [CARDS["H100"]._replace(architecture=100), CARDS["RTX 3070"]._replac
 
 def programs_of(card):
     """On an H100, with the tiles that the sweep tries as well."""
-    tuning = tuning_for(card)
-    chosen = all_programs([tuning.tensor_tile])
-    predicting = [each for each in all_programs([tuning.prediction_tile]) if "predict" in each.name]
     swept = all_programs(tensor_tiles(card)) if card == CARDS["H100"] else []
-    others = [each for each in chosen if "predict" not in each.name]
-    return dict.fromkeys([*others, *predicting, *(each for each in swept if "update" in each.name)])
+    chosen = every_program(tuning_for(card))
+    return dict.fromkeys([*chosen, *(each for each in swept if each.file == "update.cu")])
 
 
 def dynamic_shared_bytes(program, card):
