@@ -27,11 +27,13 @@ respond(const double* targets, const double* costs, const double* anchors, const
     const double wanted = (drawn - fmin(fmax(drawn, -loss.epsilon), loss.epsilon)) / loss.width;
     const double unit = fmin(fmax(wanted, lower), upper);
     const bool curved = lower < wanted && wanted < upper && fabs(drawn) >= loss.epsilon;
-    const double excess = fmax(loss.one_sided ? residual * target : fabs(residual) - loss.epsilon, 0.0);
+    // The residual is taken apart, so that a huge target's terms cancel exactly in the gap.
+    const double inside = fmin(fmax(residual, -loss.epsilon), loss.epsilon), outside = residual - inside;
+    const double excess = loss.one_sided ? fmax(outside * target, 0.0) : fabs(outside);
     first -= cost * unit * along;
     if (curved) second += cost * along * along / loss.width;
     total += cost * excess * (loss.kinked ? 1 : excess);
-    if (loss.kinked) gap += cost * (excess - unit * residual + loss.epsilon * fabs(unit));
+    if (loss.kinked) gap += cost * ((excess - unit * outside) + (loss.epsilon * fabs(unit) - unit * inside));
     if (!moves) continue;
     z[r] = moved;
     beta[r] = unit;

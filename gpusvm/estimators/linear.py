@@ -34,6 +34,15 @@ from gpusvm.training.linear import Problem, fit_linear
 
 _MOST_LONE_CLASSES = 4096  # more are allowed if they average two rows or more
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
+# It starts as scikit-learn's does, so that users' warning filters still match.
+_AT_MAX_ITER = (
+    "Liblinear failed to converge, increase the number of iterations. gpusvm's solver reached "
+    "max_iter at a relative duality gap of {:.3g}. Scaling the data or lowering C helps most."
+)
+_AT_ROUNDING = (
+    "Solver stopped at a relative duality gap of {:.3g}, where float64 rounding allows no "
+    "progress. Scale the data, or lower C."
+)
 
 
 class LinearMachine(Versioned):
@@ -50,14 +59,9 @@ class LinearMachine(Versioned):
             raise ValueError("The objective overflows float64. Scale the data, or lower C.")
         if self.verbose:
             print(f"{fit.steps} Newton steps, relative duality gap {fit.relative_gap:.2e}")
-        if fit.steps >= self.max_iter:
-            message = "Liblinear failed to converge, increase the number of iterations."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif fit.relative_gap > max(ACCEPTED_GAP * self.tol, 1e-9):
-            message = (
-                f"Solver stopped at a relative duality gap of {fit.relative_gap:.3g}, where "
-                "float64 rounding allows no progress. Scale the data, or lower C."
-            )
+        if fit.relative_gap > max(ACCEPTED_GAP * self.tol, 1e-9):
+            message = _AT_MAX_ITER if fit.steps >= self.max_iter else _AT_ROUNDING
+            message = message.format(fit.relative_gap)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self.coef_, self.intercept_ = fit.w[:-1].T, fit.w[-1] * bias if self.fit_intercept else 0.0
         self.n_iter_, self.device_ = fit.steps, backend.name
@@ -178,8 +182,6 @@ class LinearSVR(LinearMachine, svm.LinearSVR):
             targets = as_quantities(targets)
             costs = self.C * read_weights(sample_weight, rows.shape)
             loss = Loss(self.loss == "epsilon_insensitive", False, float(self.epsilon))
-            if loss.kinked:  # the first smoothing is on the scale of the targets
-                loss = loss._replace(width=float(np.abs(targets).mean()) or 1.0)
             self._train(rows, lambda _: (targets, costs), 1, loss)
             self.coef_ = self.coef_.ravel()
         return self

@@ -13,6 +13,7 @@ import numpy as np
 from gpusvm.backends.protocol import Residuals
 from gpusvm.core.arrays import Array
 from gpusvm.core.loss import Loss
+from gpusvm.solver.yardstick import Yardstick
 
 _NARROWING = 0.3  # of the smoothing, each time that the anchor moves
 _LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
@@ -23,6 +24,10 @@ _FORCING = 0.1  # conjugate gradients cut the gradient to this share
 # many rows over their kinks that each step is cut to nothing.
 _HARD_FORCING = 1e-4
 _MOST_GRADIENT_STEPS = 500
+# For a kinked loss, LIBLINEAR's ``max_iter`` counts passes over the data. A fit that is still far
+# off after this many products for each allowed pass ends as if at ``max_iter``, in a like time.
+_PRODUCTS_PER_PASS = 3
+_PRODUCTS_PER_MATRIX = 10  # about what a step that solves with the Hessian costs
 _ROUNDING = 1e-13  # of an objective
 # Steps that improve neither the objective nor the gap, before float64 is blamed; by Loss.kinked.
 _PATIENCE = {False: 8, True: 50}
@@ -32,10 +37,10 @@ _PATIENCE = {False: 8, True: 50}
 class LinearFit:
     w: Array
     steps: int  # iterations, with the one that finds nothing left to do
-    relative_gap: float  # the duality gap, as a share of the objective
+    relative_gap: float  # the duality gap, as a share of the objective or of its yardstick
 
 
-def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearFit:
+def minimise(rows: Residuals, loss: Loss, yardstick: Yardstick, tol: float, max_steps: int) -> LinearFit:
     goal, least_width = _goal(loss, tol), loss.width * _LEAST_WIDTH
     w, passes, settled = rows.head_start(
         loss, tol / 2, min(max_steps, _HEAD_START_PASSES[loss.kinked])
@@ -43,6 +48,7 @@ def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearF
     best_w = w
     best_objective = least_gap = np.inf
     step, idle, forcing = 0.0, 0, _HARD_FORCING if passes else _FORCING
+    products_left = _PRODUCTS_PER_PASS * max_steps if loss.kinked else np.inf
     for steps in range(passes, max_steps + 1):
         pull, total_loss, rows_gap = rows.advance(step, loss)
         gradient = w - pull
@@ -52,18 +58,23 @@ def minimise(rows: Residuals, loss: Loss, tol: float, max_steps: int) -> LinearF
         idle, least_gap = 0 if gained else idle + 1, min(least_gap, gap)
         if objective <= best_objective * (1 + _ROUNDING):  # smoothed steps can raise the true one
             best_w, best_objective = w, objective
-        enough = objective * (ACCEPTED_GAP * tol if settled else goal)
+        scale = yardstick(objective)
+        enough = scale * (ACCEPTED_GAP * tol if settled else goal)
         if not gap > enough or idle > _PATIENCE[loss.kinked] or steps == max_steps:
+            break
+        if products_left <= 0 and least_gap > ACCEPTED_GAP * tol * scale:
+            steps = max_steps
             break
         if inner_gap < rows_gap / 2:  # the smoothing is now what stands in the way
             rows.anchor()
             loss = loss._replace(width=max(loss.width * _NARROWING, least_width))
             gradient = w - rows.advance(0.0, loss)[0]
-        direction = _newton_direction(rows, loss, gradient, forcing, goal * objective)
+        direction, products = _newton_direction(rows, loss, gradient, forcing, goal * scale)
+        products_left -= products
         rows.aim(direction)
         step = _line_search(rows, loss, w, direction, _dot(gradient, direction))
         w = w + step * direction
-    relative_gap = least_gap / best_objective if best_objective != 0 else 0.0
+    relative_gap = least_gap / yardstick(best_objective) if best_objective != 0 else 0.0
     return LinearFit(best_w, min(steps + 1, max_steps), relative_gap)
 
 
@@ -81,8 +92,8 @@ def _dot(a: Array, b: Array) -> float:
 
 def _newton_direction(
     rows: Residuals, loss: Loss, gradient: Array, forcing: float, enough: float
-) -> Array:
-    """Solves (I + curvature / width) · direction = -gradient."""
+) -> tuple[Array, int]:
+    """Solves (I + curvature / width) · direction = -gradient. Also returns the products spent."""
     if rows.forms_matrix:
         matrix = rows.curvature_matrix() / loss.width
         # The guard keeps the matrix positive where rounding would hide the identity.
@@ -90,11 +101,13 @@ def _newton_direction(
         with suppress(np.linalg.LinAlgError):
             direction = np.linalg.solve(matrix, -gradient)
             if _dot(direction, gradient) <= 0:
-                return direction
+                return direction, _PRODUCTS_PER_MATRIX
     direction, residual = np.zeros(len(gradient)), -gradient
     search, size = residual.copy(), _dot(residual, residual)
     stop = max(forcing**2 * size, enough / 2)
-    for _ in range(_MOST_GRADIENT_STEPS):
+    products = 0
+    while products < _MOST_GRADIENT_STEPS:
+        products += 1
         bent = rows.curvature_times(search)
         bent *= 1 / loss.width
         bent += search
@@ -107,7 +120,7 @@ def _newton_direction(
             break
         search *= size / before
         search += residual
-    return direction
+    return direction, products
 
 
 def _line_search(

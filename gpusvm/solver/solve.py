@@ -1,7 +1,7 @@
 """Solving a batch in passes: float32, then float64, with second-order steps if SMO stalls."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 
@@ -31,6 +31,8 @@ _ROWS_PER_STEP_WORK = 16_000
 _FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
 _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 _VANISHING_SCALE = 100  # times the noise
+_BRIEF_POLISH = 0.03  # of a finish's work
+_BRIEF_PASSES = 4  # in the steps of one ordinary pass
 
 # From a state and its gaps, the share of tol that each problem's gap has to be within.
 Scale = Callable[[State, Array], Array]
@@ -100,8 +102,9 @@ class _Passes:
         tolerances = np.full(len(pending), self._settings.tol)
         best_gaps, best_objectives = np.full((2, len(pending)), np.inf)
         fruitless, factored = np.zeros(len(pending), int), np.zeros(len(pending), np.bool_)
+        doomed = factored.copy()
         while pending.any():
-            limits = self._step_limits()
+            limits = self._step_limits(doomed)
             self._run_smo(pending, tolerances * _AIM, limits)
             if (keeper := self._settings.keeper) and keeper.is_due():
                 keeper.save()
@@ -109,12 +112,16 @@ class _Passes:
             gaps, tolerances, pending = self._standing(pending)
             if not pending.any():
                 break
+            doomed = self._seems_doomed(gaps, tolerances)
             reached = gaps <= aimed_at  # but a scaled tolerance has tightened since
             stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
             if stalled:
                 work = self._finishing_work(gaps, fruitless > 0)
-                factored[stalled] = [self._finish(k, tolerances[k], work[k]) for k in stalled]
+                last_try = doomed & (state.steps >= limits)
+                for k in stalled:
+                    factored[k] = self._finish(k, tolerances[k], work[k], last_try[k])
                 gaps, tolerances, pending = self._standing(pending)
+                pending &= ~(last_try & self._vanishing(gaps, tolerances))
 
             # A falling objective is progress only while second-order steps have yet to be tried.
             objectives = state.objectives()
@@ -143,10 +150,15 @@ class _Passes:
         work *= np.where(gaps > first_gaps, 8, 1.5)
         return np.where(stuck, np.maximum(work, FULL_WORK), work)
 
-    def _finish(self, problem: int, tolerance: float, work: float) -> bool:
+    def _finish(self, problem: int, tolerance: float, work: float, briefly: bool) -> bool:
         state = self._state.part(slice(problem, problem + 1))
         budget = host_budget(self._settings.cache_bytes)
-        return Finisher(self._matrix, state, float(tolerance * _AIM), budget, float(work)).attempt()
+        finisher = Finisher(self._matrix, state, float(tolerance * _AIM), budget, float(work))
+        return (replace(finisher, polish_share=_BRIEF_POLISH) if briefly else finisher).attempt()
+
+    def _vanishing(self, gaps: Array, tolerances: Array) -> Array:
+        """Whether each problem's scale, such as a ν-classifier's margin, is within its gap."""
+        return tolerances <= self._settings.tol * np.minimum(gaps, 0.5)
 
     def _standing(self, pending: Array) -> tuple[Array, Array, Array]:
         """Each problem's gap, rounding included; its tolerance; and whether it is to go on."""
@@ -157,16 +169,20 @@ class _Passes:
         )
         noise = _NOISE_SAFETY * float64_noise(self._matrix, state, self._value_bound, tolerances)
         # A scale that is still no more than the gap will prove too small to be worth the wait.
-        vanishing = tolerances <= settings.tol * np.minimum(gaps, 0.5)
-        floors = np.where(vanishing, _VANISHING_SCALE * noise, noise)
+        floors = np.where(self._vanishing(gaps, tolerances), _VANISHING_SCALE * noise, noise)
         pending = pending & (gaps > np.maximum(tolerances, floors)) & (gaps < np.inf)
         if settings.max_steps is not None:
             pending &= state.steps < settings.max_steps
         return gaps + noise, tolerances, pending
 
-    def _step_limits(self) -> Array:
+    def _seems_doomed(self, gaps: Array, tolerances: Array) -> Array:
+        """Past LIBSVM's own stop with no margin in sight. Such a problem gets a brief last try."""
+        return (gaps <= self._settings.tol) & self._vanishing(gaps, tolerances)
+
+    def _step_limits(self, doomed: Array) -> Array:
         steps, max_steps = self._state.steps, self._settings.max_steps
         allowance = np.maximum(_STEPS_PER_VARIABLE * self._state.batch.sizes, _LEAST_STEPS)
+        allowance[doomed] //= _BRIEF_PASSES
         limits = steps + np.clip(steps, allowance, 8 * allowance)
         return limits if max_steps is None else np.minimum(limits, max_steps)
 

@@ -9,7 +9,10 @@ from gpusvm.training.kernel_setup import NOT_FINITE
 from gpusvm.training.multiclass import pairwise_terms
 
 _ROUNDING = "float64 rounding allows no more progress: scale the data, lower C or raise tol."
-_NO_MARGIN = "At this nu the classes leave almost no margin: raise nu, or scale the data."
+_NO_MARGIN = (
+    "At this nu the classes leave almost no margin: raise nu above twice the error rate that you "
+    "expect, use SVC, or scale the data."
+)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Vocabulary
 from gpusvm.core.loss import Loss
 from gpusvm.solver.newton import LinearFit, minimise
+from gpusvm.solver.yardstick import measure
 
 Problem = Callable[[int], tuple[Array, Array]]  # from its number to the rows' targets and costs
 
@@ -34,7 +35,9 @@ def fit_linear(
 
     def solve(k: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
-            fit = minimise(design.residuals(*problem(k)), loss, tol, max_steps)
+            targets, costs = problem(k)
+            yardstick, smoothed = measure(loss, targets, costs)
+            fit = minimise(design.residuals(targets, costs), smoothed, yardstick, tol, max_steps)
         if vocabulary.columns is None:
             w[:, k] = fit.w
         else:

@@ -61,9 +61,11 @@ def advance(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
         beta, curved = _response(loss, target, z, lines.anchors[r])
         lines.z[r], lines.beta[r], lines.curved[r] = z, beta, curved
         residual = target - z
-        excess = max(residual * target if loss.one_sided else abs(residual) - loss.epsilon, 0.0)
+        inside = min(max(residual, -loss.epsilon), loss.epsilon)
+        outside = residual - inside  # taken apart, so that a huge target's terms cancel exactly
+        excess = max(outside * target, 0.0) if loss.one_sided else abs(outside)
         total += cost * excess * (1.0 if loss.kinked else excess)
-        gap += cost * (excess - beta * residual + loss.epsilon * abs(beta))
+        gap += cost * ((excess - beta * outside) + (loss.epsilon * abs(beta) - beta * inside))
     return total, gap if loss.kinked else 0.0
 
 

@@ -36,6 +36,7 @@ class Finisher:
     goal: float
     budget: int  # bytes
     work: float  # multiply-adds
+    polish_share: float = 0.5  # of the work, for each polish
 
     def attempt(self) -> bool:
         """Returns whether the whole problem was factored, so that more effort would not help."""
@@ -62,7 +63,7 @@ class Finisher:
 
     def _polish(self, largest_block: int, rank: int | None) -> None:
         state, batch = self.state, self.state.batch
-        work = min(self.work / 2, FULL_WORK)
+        work = min(self.work * self.polish_share, FULL_WORK)
         setbacks = 0
         for _ in range(_POLISHES):
             before = state.gaps()[0]
