@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense
+from gpusvm.core.readout import class_pairs
 from gpusvm.estimators.inputs import on_host
-from gpusvm.training.multiclass import class_pairs
 
 try:
     from matplotlib import colormaps, pyplot

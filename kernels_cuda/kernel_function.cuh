@@ -33,7 +33,11 @@ __device__ inline real rbf_value(KernelFunction kernel, real product, real norms
 // A copy of this for each value of a patch would double the time that a tile takes to compile.
 __device__ __attribute__((noinline)) real other_value(KernelFunction kernel, real product, real norms) {
   if (kernel.kind == LINEAR || kernel.kind == PRECOMPUTED) return product;
-  if (kernel.kind == TANIMOTO) return norms - product > 0 ? product / (norms - product) : 1;
+  if (kernel.kind == TANIMOTO) {
+    const real either = norms - product;
+    if (either - either != 0) return 0;  // a far-off row has overflowed
+    return either > 0 ? product / either : 1;
+  }
   const real argument = fma(kernel.gamma, product, kernel.coef0);
   return kernel.kind == POLY ? power(argument, kernel.degree) : tanh(argument);
 }

@@ -53,6 +53,30 @@ struct Level {
   int saved_at;
 };
 
+// Part of the `order` of a problem whose two halves have the same rows.
+struct Stretch {
+  int begin;
+  int count;
+  int middle;  // the first variable of the second half
+  int half;
+};
+
+// What one linear problem asks of a launch: its loss, and a step along a line.
+struct LinearCall {
+  double epsilon;
+  double width;
+  double step;
+  double along;  // these three are a Line; see gpusvm/backends/protocol.py
+  double length;
+  double first_slope;
+  double low;  // the line search's bracket
+  double high;
+  int first;  // of the problem's stretch of the per-row arrays
+  bool kinked;
+  bool one_sided;
+  bool settled;  // the line search has ended
+};
+
 // A variable's f as a candidate for the least among those that can rise, and for the greatest
 // among those that can fall. The first is negated, so that both are found by a maximum.
 struct Candidate {

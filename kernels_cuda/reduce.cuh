@@ -6,6 +6,8 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 
 __device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 
+__device__ inline long long warp_number() { return ((long long)blockIdx.x * blockDim.x + threadIdx.x) / 32; }
+
 // NaN loses to every number.
 template <class T>
 __device__ inline T warp_max(T value) {

@@ -1,17 +1,19 @@
 // Computes the rows of inner products that have drawn a ticket since the last round. See cache.cuh.
 //
-//   table (capacity, pitch)   Grid: (ceil(n_rows / TILE_ROWS))
+//   table (capacity, pitch)   Grid: (ceil(n_rows / TILE_ROWS), slices)
 // Layouts: DENSE SPLIT SPARSE
 #include "layout.cuh"
+#include "slices.cuh"
 #include "tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 store_rows(const Ring* ring, const int* owners, int capacity, const source* values, const real* norms,
            const real* scales, const int* features, const long long* starts, int n_rows,
            int n_features, KernelFunction kernel, int pitch, real* table) {
-  const int top = blockIdx.x * TILE_ROWS, count = int(ring->issued - ring->filled);
+  const Slice slice = slice_of(int(ring->issued - ring->filled), TILE_COLUMNS, blockIdx.y, gridDim.y);
+  const int top = blockIdx.x * TILE_ROWS, count = slice.count;
   if (count == 0) return;
-  const int first_line = int(ring->filled % capacity);
+  const int first_line = int((ring->filled + slice.first) % capacity);
   const auto line_of = [&](int c) { return first_line + c - (c < capacity - first_line ? 0 : capacity); };
 
   const Points points = {values, norms, scales, features, starts};

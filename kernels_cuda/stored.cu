@@ -4,6 +4,7 @@
 //   table (lines, pitch)   A row's line is given by its ticket if `capacity`, else by its number.
 #include "cache.cuh"
 #include "kernel_function.cuh"
+#include "targets.cuh"
 #include "working_set.cuh"
 
 constexpr int THREADS = 256, WARPS = THREADS / 32;
@@ -50,25 +51,29 @@ claim_rows(const Job* jobs, const int* changed, Ring* ring, int* claimed, long l
     claim(changed[job.columns + c], ring, claimed, tickets, owners, capacity, reserve);
 }
 
-// A block takes 32 targets, and its warps share out the columns. Grid: (ceil(most targets / 32), jobs)
+// A block takes 32 targets, and its warps share out one slice of the columns.
+// Grid: (ceil(most targets / 32) * slices, jobs)
 extern "C" __global__ void __launch_bounds__(256, 2)
 update_stored(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
               const source* table, int pitch, const real* norms, KernelFunction kernel, Ring* ring,
-              const long long* tickets, int capacity, double* f) {
+              const long long* tickets, int capacity, const int* leaders, const int* followers,
+              const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ int lines[THREADS];
   __shared__ real column_norms[THREADS];
   __shared__ real weights[THREADS];
   __shared__ double parts[WARPS][32];
-  const int t = threadIdx.x, lane = t % 32, warp = t / 32, top = blockIdx.x * 32;
+  const int t = threadIdx.x, lane = t % 32, warp = t / 32, top = blockIdx.x / slices * 32;
   if (capacity && blockIdx.x == 0 && blockIdx.y == 0 && t == 0) ring->filled = ring->issued, ring->round++;
   const Job job = jobs[blockIdx.y];
-  if (top >= job.n_targets || job.n_columns == 0) return;
+  const Targets all = targets_of(job, order, leaders, followers, n_leaders);
+  const Slice slice = slice_of(job.n_columns, THREADS, blockIdx.x % slices, slices);
+  if (top >= all.count || slice.count == 0) return;
 
-  const int v = order[job.targets + min(top + lane, job.n_targets - 1)], row = rows[v];
+  const int row = rows[all.variables[min(top + lane, all.count - 1)]];
   const real norm = norm_of(norms, row);
   double total = 0;
-  for (int left = 0; left < job.n_columns; left += THREADS) {
-    const int count = min(job.n_columns - left, THREADS), at = job.columns + left + min(t, count - 1);
+  for (int left = 0; left < slice.count; left += THREADS) {
+    const int count = min(slice.count - left, THREADS), at = job.columns + slice.first + left + min(t, count - 1);
     __syncthreads();  // the last columns have been used
     lines[t] = capacity ? int(tickets[changed[at]] % capacity) : changed[at];
     column_norms[t] = norm_of(norms, changed[at]);
@@ -89,7 +94,7 @@ update_stored(const Job* jobs, const int* order, const int* rows, const int* cha
   }
   parts[warp][lane] = total;
   __syncthreads();  // each warp has given its part of every target
-  if (warp > 0 || top + lane >= job.n_targets) return;
+  if (warp > 0 || top + lane >= all.count) return;
   for (int part = 1; part < WARPS; part++) total += parts[part][lane];
-  f[v] += total;
+  all.deliver(top + lane, total, slices, slice_pitch, partials, f);
 }

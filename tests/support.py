@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.preprocessing import normalize
 from bench.score import score
 from gpusvm.backends import reference
 from gpusvm.core.arrays import offsets_of
+from gpusvm.core.data import as_dense
 from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, TANIMOTO, Kernel
 from gpusvm.core.problem import Batch, State
 
@@ -74,6 +76,27 @@ def assert_exact(model, X, y, sample_weight=None):
     assert gap <= 2 * model.tol
     assert gap <= model.kkt_gap_ + 0.02 * model.tol
     assert abs(model.dual_objective_ - objective) <= 1e-4 * abs(objective) + 1e-9
+
+
+def decision_values(model, X):
+    """(rows, outputs), with a column for each class pair."""
+    if hasattr(model, "decision_function_shape"):
+        model.decision_function_shape = "ovo"
+    method = getattr(model, "decision_function", model.predict)
+    return method(X).reshape(X.shape[0], -1)
+
+
+def reference_values(model, K):
+    """The same from the public attributes, given the kernel values with all training rows."""
+    K, dual_coef = K[:, model.support_], as_dense(model.dual_coef_)
+    if len(model.n_support_) < 3:
+        return K @ dual_coef.T + model.intercept_
+    own = [slice(*each) for each in pairwise(offsets_of(model.n_support_))]
+    sums = [
+        K[:, own[a]] @ dual_coef[b - 1, own[a]] + K[:, own[b]] @ dual_coef[a, own[b]]
+        for a, b in combinations(range(len(own)), 2)
+    ]
+    return np.column_stack(sums) + model.intercept_
 
 
 def run_python(code, *arguments, **options):

@@ -74,7 +74,7 @@ def test_memory_is_the_data_the_state_and_the_cache(n_classes, cache_size):
     model = SVC(device="cpu", cache_size=cache_size).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= 2 * X.nbytes + 200 * len(X) * (n_classes - 1) + cache_size * 2**20
+    assert peak <= 12 * X.size + 200 * len(X) * (n_classes - 1) + cache_size * 2**20
     assert_exact(model, X, y)
 
 

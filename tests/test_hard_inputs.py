@@ -76,7 +76,7 @@ def test_kernel_values_too_large_for_float64_give_a_usable_model(device, X, y, p
         model = SVC(kernel="poly", device=device, **params).fit(X, y)
     assert model.kkt_gap_ <= 2e-3 or "float64 rounding" in str(caught[0].message)
     assert np.isfinite(model.decision_function(X)).all()
-    assert model.score(X, y) >= (0.9 if len(y) > 2 else 0.5)
+    assert model.score(X, y) >= 0.9
 
 
 @pytest.mark.usefixtures("stall_early")
@@ -145,6 +145,45 @@ def test_a_fit_that_the_host_has_no_room_for_is_refused(monkeypatch):
     monkeypatch.setattr("gpusvm.backends.cpu.backend.available_bytes", lambda: 1000)
     with pytest.raises(MemoryError, match="needs 140,000,000 bytes of memory, and 1,000 are"):
         SVC(device="cpu").fit(np.zeros((100_000, 100), np.float32), np.arange(100_000) % 2)
+
+
+def test_a_model_of_many_classes_that_has_no_room_is_refused_before_any_pair(monkeypatch):
+    monkeypatch.setattr("gpusvm.backends.memory.available_bytes", lambda: 20 << 30)
+    monkeypatch.setattr("gpusvm.solver.solve.Solver.solve", None)
+    with pytest.raises(MemoryError, match=r"4,000 classes on 1,000,000 rows needs [\d,]+ bytes"):
+        SVC(device="cpu").fit(np.zeros((10**6, 1)), np.arange(10**6) % 4000)
+
+
+def test_a_model_that_turns_out_too_large_is_refused_after_its_first_pairs(monkeypatch):
+    monkeypatch.setattr("gpusvm.backends.memory.available_bytes", lambda: 60 << 20)
+    monkeypatch.setattr("gpusvm.training.pairs.VARIABLES_PER_BATCH", 10_000)
+    X, y = np.random.default_rng(0).normal(size=(10_000, 2)), np.arange(10_000) % 100
+    with pytest.raises(MemoryError, match="100 classes"):  # nearly all rows become vectors
+        SVC(device="cpu").fit(X, y)
+    apart = X + 30 * y[:, None]
+    assert SVC(device="cpu", kernel="linear").fit(apart, y).score(apart, y) == 1
+
+
+def test_other_results_that_have_no_room_are_refused(monkeypatch):
+    X, y = blobs(300, 3, n_classes=100)
+    model = SVC(device="cpu", decision_function_shape="ovo").fit(X, y)
+    monkeypatch.setattr("gpusvm.backends.memory.available_bytes", lambda: 60 << 20)
+    with pytest.raises(MemoryError, match="The prediction needs"):
+        model.decision_function(np.zeros((10_000, 3)))
+    wide = sparse.random(300, 200_000, 0.004, format="csr", random_state=np.random.default_rng(0))
+    with pytest.raises(MemoryError, match="100 x 200,000 coefficients"):
+        LinearSVC(device="cpu").fit(wide, y)
+
+
+@pytest.mark.parametrize("n_rows", [1000, 2500])
+def test_a_nu_with_no_margin_is_given_up_early(n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 2))
+    y = rng.logistic(size=n_rows) < X[:, 0]  # a third of the labels cannot be predicted
+    with pytest.warns(ConvergenceWarning, match="raise nu above twice the error rate"):
+        model = gpusvm.NuSVC(device="cpu").fit(X, y)
+    assert model.n_iter_ < 50 * n_rows
+    assert_exact(model.set_params(nu=0.8).fit(X, y), X, y)
 
 
 def test_offsets_past_32_bits():

@@ -8,7 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from gpusvm import SVC, MultipleKernelSVC
-from gpusvm.training import multiple_kernels, tables
+from gpusvm.backends import memory
+from gpusvm.training import multiple_kernels
 from tests.support import blobs, documents
 
 KERNELS = [
@@ -108,6 +109,7 @@ def test_a_bad_kernel_is_refused_by_its_place(kernels, message):
 
 
 def test_tables_past_the_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(tables, "available_bytes", lambda: 10_000)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10_000)
+    monkeypatch.setattr(memory, "ALWAYS_THERE", 0)
     with pytest.raises(MemoryError, match="needs 12,800 bytes"):
         MultipleKernelSVC(KERNELS).fit(*blobs(20))

@@ -7,18 +7,22 @@ from scipy.optimize import minimize
 from sklearn.datasets import load_iris
 
 from gpusvm import SVC, NuSVC
+from gpusvm.backends import reference
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout, class_pairs
 from gpusvm.training import pairs
 from gpusvm.training.folds import FOLDS, draw_folds
-from gpusvm.training.multiclass import class_pairs
-from gpusvm.training.probability import class_probabilities, fit_sigmoids
-from tests.support import blobs
+from gpusvm.training.probability import fit_sigmoids
+from tests.support import KERNELS, blobs
 
 
-def test_each_sigmoid_minimises_platts_loss():
+def test_each_sigmoid_minimises_platts_loss(backend):
     rng = np.random.default_rng(0)
     first = rng.random(400) < 0.3
     values = first + rng.normal(size=400) * np.repeat([1.0, 0.1], 200)
-    for k, sigmoid in enumerate(fit_sigmoids(np.array([0, 200, 400]), values, first).T):
+    for k, sigmoid in enumerate(
+        fit_sigmoids(np.array([0, 200, 400]), values, first, backend.logistic_pass).T
+    ):
         v, y = values[200 * k :][:200], first[200 * k :][:200]
         t = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
 
@@ -29,12 +33,33 @@ def test_each_sigmoid_minimises_platts_loss():
         assert_allclose(sigmoid, minimize(loss, [0, 0]).x, rtol=1e-3)
 
 
+def test_the_logistic_pass_matches_the_reference(backend):
+    rng, offsets = np.random.default_rng(0), np.array([0, 1, 70, 9000])
+    given = offsets, rng.normal(size=9000), rng.random(9000) < 0.3, rng.random((3, 2))
+    sigmoids = np.array([-1.0, -900, -0.1]), np.array([0.5, 2, 0])
+    expected = reference.logistic_pass(*given)(*sigmoids)
+    assert_allclose(backend.logistic_pass(*given)(*sigmoids), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [WINNERS, SCORES, PROBABILITIES])
+@pytest.mark.parametrize(("n_classes", "precision"), [(3, np.float32), (35, np.float64)])
+def test_each_readout_matches_the_reference(backend, kind, n_classes, precision):
+    """Far rows have values of exactly zero, which WINNERS and SCORES count differently."""
+    rng, n_pairs, X = np.random.default_rng(0), n_classes * (n_classes - 1) // 2, blobs(150)[0]
+    X[140:] += 1000
+    terms = np.nonzero(rng.random((70, n_pairs)) < 0.2)
+    weights, intercepts = 9 * rng.normal(size=len(terms[0])), rng.integers(-1, 2, n_pairs) * 1.0
+    model = Expansion(KERNELS["rbf"], X[:70], n_pairs, *terms, weights, intercepts)
+    readout = Readout(kind, n_classes, rng.normal(size=(2, n_pairs)))
+    evaluator = backend.evaluator(model, precision)
+    assert_allclose(evaluator.read(X, readout).result, readout(evaluator(X)), atol=1e-12)
+
+
 def test_coupling_recovers_consistent_pairwise_probabilities():
     p = np.random.default_rng(0).dirichlet(np.ones(6), 20)
     first, second = class_pairs(6)
-    assert_allclose(
-        class_probabilities(np.log(p[:, first] / p[:, second]), -1.0, 0.0, 6), p, atol=1e-6
-    )
+    readout = Readout(PROBABILITIES, 6, np.outer([-1.0, 0.0], np.ones(len(first))))
+    assert_allclose(readout(np.log(p[:, first] / p[:, second])), p, atol=1e-6)
 
 
 @pytest.mark.usefixtures("small_working_set")

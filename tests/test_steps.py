@@ -246,4 +246,6 @@ def test_evaluator(backend, kernel, precision, n_rows, n_vectors, n_outputs, den
     evaluate = backend.evaluator(model, precision)
     values = evaluate(X[:n_rows])
     assert_allclose(values, reference.evaluate(model, X[:n_rows]), atol=10 * tolerance(precision))
-    assert_array_equal(evaluate(X[n_rows - 1 : n_rows]), values[-1:])
+    # A GPU cuts the vectors into more slices for fewer rows, which regroups its float64 sums.
+    regrouping = 0 if backend.name == "cpu" else 1e-14
+    assert_allclose(evaluate(X[n_rows - 1 : n_rows]), values[-1:], rtol=0, atol=regrouping)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, TextbookSVC
-from gpusvm.training import tables
+from gpusvm.backends import memory
 from gpusvm.training.textbook import SELECTIONS, TextbookSMO
 from tests.support import blobs, documents
 
@@ -125,6 +125,7 @@ def test_max_iter_ends_the_fit_with_a_warning():
 
 
 def test_a_matrix_past_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(tables, "available_bytes", lambda: 10_000)
-    with pytest.raises(MemoryError, match="100 rows, and 10,000 are available"):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10_000)
+    monkeypatch.setattr(memory, "ALWAYS_THERE", 0)
+    with pytest.raises(MemoryError, match=r"100 rows needs .* and 10,000 are available"):
         TextbookSVC().fit(*blobs(150, n_classes=3))

@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 
 from gpusvm.core.data import Matrix
 
+ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
 _SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
 _DENSE_ENOUGH = 0.25
 _SHARE_OF_AVAILABLE = 0.25
@@ -38,6 +39,14 @@ def host_budget(cache_bytes: int | None) -> int:
     if cache_bytes is None:
         return int(available_bytes() * _SHARE_OF_AVAILABLE)
     return min(cache_bytes, int(available_bytes() * _MOST_OF_AVAILABLE))
+
+
+def require_room(needed: float, what: str, cure: str) -> None:
+    """Refuse work before it starts, since the system would let it grow and then kill it."""
+    if needed > ALWAYS_THERE and needed > (available := available_bytes()):
+        raise MemoryError(
+            f"{what} needs {int(needed):,} bytes of memory, and {available:,} are available. {cure}"
+        )
 
 
 def dense_if_cheap(X: Matrix, cache_bytes: int | None = None) -> Matrix:

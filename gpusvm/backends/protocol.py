@@ -1,7 +1,7 @@
 """What the solver asks of a backend. reference.py spells out each step in plain NumPy."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.loss import Loss
 from gpusvm.core.problem import State
+from gpusvm.core.readout import PLAIN, Reading, Readout
 
 # A block is solved until its gap is this share of its first gap, or this share of the goal. It
 # overshoots the goal so that rounding does not call for another round.
@@ -19,6 +20,8 @@ GOAL_OVERSHOOT = 0.5
 FLOAT32_REDUCTION = 2.0**-17  # as far as a float32 gradient can take a block at one go
 BLOCK_STEPS_PER_VARIABLE = 50
 LEAST_CURVATURE = 1e-12  # stands in along flat or concave directions, as in LIBSVM
+
+LINE_REDUCTION, LINE_STEPS = 0.01, 60  # of a linear model's line search
 
 # A variable's *slack* is how far f is from making it part of a violating pair. Band 0 holds the
 # variables with negative slack, and band b those with less than gap · FIRST_MARGIN · 2^(b - 1).
@@ -147,10 +150,24 @@ class SideBySide(Protocol):
         """Call ``solve`` on each number, in threads. Each needs its own ``with_kernel``."""
 
 
+# A linear problem is solved by a generator, which yields what each call on its Residuals returns
+# and is sent the call's result. So a GPU can make the same call for many problems in one launch.
+Reply = Any
+Solving = Generator[Reply, Any, None]
+
+
+class Line(NamedTuple):
+    """Of ½|w + step · direction|², and of the whole objective at a step of zero."""
+
+    along: float  # w · direction
+    length: float  # direction · direction
+    first_slope: float
+
+
 class Residuals(Protocol):
     """The per-row state of one linear problem, which starts at w = 0. See core/loss.py.
 
-    Each call is one pass over the data at most, and returns nothing as long as the rows.
+    No result is as long as the rows.
     """
 
     forms_matrix: bool  # whether curvature_matrix is on offer, and cheaper than many products
@@ -161,22 +178,23 @@ class Residuals(Protocol):
         Returns w, the passes spent, and whether LIBLINEAR's stopping test holds for ``tol``.
         """
 
-    def aim(self, direction: Array) -> None:
-        """Set the line along which ``slope`` looks and ``advance`` moves."""
+    def search(self, direction: Array, loss: Loss, line: Line) -> Reply:
+        """The step that about minimises the objective along the direction.
 
-    def slope(self, step: float, loss: Loss) -> tuple[float, float]:
-        """The first and second derivative of the summed loss, that far along the line."""
+        The slope is piecewise linear and rising. Newton steps within a bracket find a place where
+        it is within LINE_REDUCTION of its first size.
+        """
 
-    def advance(self, step: float, loss: Loss) -> tuple[Array, float, float]:
-        """Move, and return Xᵀβ, the summed true loss, and the rows' share of the duality gap."""
+    def advance(self, step: float, loss: Loss) -> Reply:
+        """Move along the last direction. Gives Xᵀβ, the true loss, and the rows' duality gap."""
 
-    def anchor(self) -> None:
+    def anchor(self) -> Reply:
         """Make the present β the centre of the smoothing."""
 
-    def curvature_times(self, vector: Array) -> Array:
+    def curvature_times(self, vector: Array) -> Reply:
         """Σ cost · x xᵀ · vector, over the rows on a curved stretch of the loss."""
 
-    def curvature_matrix(self) -> Array:
+    def curvature_matrix(self) -> Reply:
         """Σ cost · x xᵀ over the same rows."""
 
 
@@ -185,8 +203,23 @@ class Design(Protocol):
 
     def residuals(self, targets: Array, costs: Array) -> Residuals: ...
 
-    def run_each(self, solve: Callable[[int], object], count: int) -> None:
-        """Call ``solve`` for each of ``count`` independent problems."""
+    def run_each(self, solve: Callable[[int], Solving], count: int) -> None:
+        """Run ``solve`` to its end for each of ``count`` independent problems."""
+
+
+# Takes the offsets of some problems, their decision values, a mask of the first class, and each
+# problem's targets for the second and the first class. See reference.logistic_pass for the rest.
+LogisticPass = Callable[[Array, Array, Array, Array], Callable[[Array, Array], Array]]
+
+
+class Evaluator(Protocol):
+    """A model that is ready for rows, which are sparse if its vectors are."""
+
+    def read(self, X: Matrix, readout: Readout) -> Reading: ...
+
+    def __call__(self, X: Matrix) -> Array:
+        """The (rows, outputs) values, in float64."""
+        return self.read(X, PLAIN).result
 
 
 class Backend(Protocol):
@@ -202,8 +235,12 @@ class Backend(Protocol):
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
         """With no ``cache_bytes`` the backend chooses."""
 
-    def evaluator(self, expansion: Expansion, precision: Precision) -> Callable[[Matrix], Array]:
-        """A function from rows, sparse if the vectors are, to (rows, outputs) float64 values."""
+    def evaluator(self, expansion: Expansion, precision: Precision) -> Evaluator: ...
+
+    def logistic_pass(
+        self, offsets: Array, values: Array, first: Array, targets: Array
+    ) -> Callable[[Array, Array], Array]:
+        """A LogisticPass."""
 
     def resident(self, X: Matrix) -> Matrix:
         """Host rows that evaluators will read many times: moved to the device if it has room."""

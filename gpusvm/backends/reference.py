@@ -1,7 +1,10 @@
 """Each step of a round in plain float64 NumPy. Both backends are tested against this."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 
 from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE
 from gpusvm.core.arrays import Array
@@ -99,7 +102,25 @@ def report(state: State, active: Array, held: Array) -> tuple[float, Array]:
 def evaluate(expansion: Expansion, X: Array) -> Array:
     weights = np.zeros((len(expansion.vectors), expansion.n_outputs))
     weights[expansion.term_vectors, expansion.term_outputs] = expansion.term_weights
-    return gram(expansion.kernel, X, expansion.vectors) @ weights
+    return gram(expansion.kernel, X, expansion.vectors) @ weights + expansion.offsets()
+
+
+def logistic_pass(
+    offsets: Array, values: Array, first: Array, targets: Array
+) -> Callable[[Array, Array], Array]:
+    """From each problem's A and B to (problems, 6): Platt's loss, its derivatives by A and B, and
+    its second derivatives by AA, AB and BB."""
+    problem = np.repeat(np.arange(len(targets)), np.diff(offsets))
+    target = targets[problem, first.astype(int)]
+
+    def sums_at(A: Array, B: Array) -> Array:
+        x = A[problem] * values + B[problem]
+        p = expit(-x)
+        loss, miss, bend = np.logaddexp(0, x) - (1 - target) * x, target - p, p * (1 - p)
+        terms = [loss, miss * values, miss, bend * values**2, bend * values, bend]
+        return np.column_stack([np.add.reduceat(each, offsets[:-1]) for each in terms])
+
+    return sums_at
 
 
 def linear_rows(

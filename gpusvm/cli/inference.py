@@ -1,21 +1,18 @@
 """What a LIBSVM or LIBLINEAR model says about the rows of a data file."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.readout import PLAIN, PROBABILITIES, WINNERS, Readout, read_on_host
 from gpusvm.io.dataset import with_width
 from gpusvm.io.libsvm_model import CLASSIFIERS, ONE_CLASS, LibsvmModel
 from gpusvm.io.models import Model
 from gpusvm.io.predictions import Predictions
 from gpusvm.training.fit import terms_of
 from gpusvm.training.foreign import careful
-from gpusvm.training.multiclass import most_voted
-from gpusvm.training.prediction import Predictor
-from gpusvm.training.probability import class_probabilities
+from gpusvm.training.prediction import Predictor, finite_result
 from gpusvm.training.uncertainty import inlier_probability
 
 
@@ -31,55 +28,44 @@ def predictions(
         ones = (np.ones((n_rows, int(wanted))) for wanted in (with_probabilities, with_values))
         return Predictions(model.labels.repeat(n_rows), *ones)
 
-    def answers(values: Array) -> Array:
-        chances = _chances(model, values) if with_probabilities else values[:, :0]
-        chosen = _chosen(model, values, chances)
-        return np.column_stack([chosen, chances, values if with_values else values[:, :0]])
+    none, is_classifier = np.empty((n_rows, 0)), model.svm_type in CLASSIFIERS
+    by_pairs = is_classifier and isinstance(model, LibsvmModel)
+    values = decisions(model, X, device) if with_values or not by_pairs else none
 
-    table = decisions(model, X, device, answers)
-    predicted = model.labels[table[:, 0].astype(np.intp)] if n_classes else table[:, 0]
-    n_chances = (2 if model.svm_type == ONE_CLASS else n_classes) * with_probabilities
-    return Predictions(predicted, *np.hsplit(table[:, 1:], [n_chances]))
+    def read(readout: Readout) -> Array:
+        return readout(values) if with_values else decisions(model, X, device, readout)
 
-
-def _chances(model: Model, values: Array) -> Array:
-    assert isinstance(model, LibsvmModel)
-    if model.svm_type in CLASSIFIERS:
-        return class_probabilities(values, model.prob_a, model.prob_b, len(model.labels))
-    if model.svm_type != ONE_CLASS:
-        return values[:, :0]
-    inlier = inlier_probability(values[:, 0], model.density_marks)
-    return np.column_stack([inlier, 1 - inlier])
-
-
-def _chosen(model: Model, values: Array, chances: Array) -> Array:
-    """Each row's place in the labels, or for the other models its answer."""
-    if model.svm_type not in CLASSIFIERS:
-        return np.where(values > 0, 1, -1) if model.svm_type == ONE_CLASS else values
-    if chances.size:
-        return chances.argmax(axis=1)
-    if isinstance(model, LibsvmModel):
-        return most_voted(values, len(model.labels))
-    return values.argmax(axis=1) if len(model.labels) > 2 else values[:, 0] <= 0
+    chances = none
+    if with_probabilities and is_classifier:
+        assert isinstance(model, LibsvmModel)
+        chances = read(Readout(PROBABILITIES, n_classes, np.array([model.prob_a, model.prob_b])))
+        predicted = model.labels[chances.argmax(axis=1)]
+    elif by_pairs:
+        predicted = model.labels[read(Readout(WINNERS, n_classes))]
+    elif is_classifier:
+        predicted = model.labels[
+            values.argmax(axis=1) if n_classes > 2 else 1 * (values[:, 0] <= 0)
+        ]
+    elif model.svm_type == ONE_CLASS:
+        predicted = np.where(values[:, 0] > 0, 1.0, -1.0)
+        if with_probabilities:
+            assert isinstance(model, LibsvmModel)
+            inlier = inlier_probability(values[:, 0], model.density_marks)
+            chances = np.column_stack([inlier, 1 - inlier])
+    else:
+        predicted = values[:, 0]
+    return Predictions(predicted, chances, values if with_values else none)
 
 
-def decisions(
-    model: Model, X: csr_array, device: str, reduce: Callable[[Array], Array] = np.ravel
-) -> Array:
+def decisions(model: Model, X: csr_array, device: str, readout: Readout = PLAIN) -> Array:
     """In float64, as svm-predict. A feature that only one side has is zero on the other."""
-
-    def checked(values: Array) -> Array:
-        if not np.isfinite(values).all():
-            raise ValueError("the decision values overflow float64. Scale the data.")
-        return reduce(values)
-
     if not isinstance(model, LibsvmModel):
         X, n_classes = with_width(X, len(model.w) + 1), len(model.labels)
         outputs = slice(1 if n_classes == 2 else None)  # Crammer and Singer's second mirrors it.
-        return checked((X @ np.pad(model.w, [(1, 0), (0, 0)]) + model.intercepts)[:, outputs])
+        values = (X @ np.pad(model.w, [(1, 0), (0, 0)]) + model.intercepts)[:, outputs]
+        return finite_result(read_on_host(readout, values))
     width = max(X.shape[1], model.vectors.shape[1]) if model.vectors.shape[0] else 1
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _predictor(model, width).apply(with_width(X, width), device, checked)
+    return _predictor(model, width).apply(with_width(X, width), device, readout)
 
 
 def _predictor(model: LibsvmModel, width: int) -> Predictor:

@@ -7,6 +7,7 @@ import numpy as np
 from gpusvm.cli.inference import decisions
 from gpusvm.cli.task import Task
 from gpusvm.core.arrays import Array
+from gpusvm.core.readout import class_pairs
 from gpusvm.io.libsvm_model import (
     C_SVC,
     CLASSIFIERS,
@@ -17,7 +18,6 @@ from gpusvm.io.libsvm_model import (
     LibsvmModel,
 )
 from gpusvm.training.fit import Fit, terms_of
-from gpusvm.training.multiclass import class_pairs
 
 _SAMPLED_VECTORS = 256
 

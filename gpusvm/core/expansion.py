@@ -25,7 +25,7 @@ class Runs(NamedTuple):
 
 @dataclass(frozen=True)
 class Expansion:
-    """Several functions over shared vectors: out[o](x) = Σ weight · K(x, vectors[v]).
+    """Several functions over shared vectors: out[o](x) = Σ weight · K(x, vectors[v]) + b[o].
 
     Only the nonzero terms (v, o, weight) are listed, since a support vector of a multiclass
     model takes part in few of the class pairs.
@@ -37,6 +37,13 @@ class Expansion:
     term_vectors: Array  # (terms,) integer, like term_outputs
     term_outputs: Array
     term_weights: Array  # (terms,) float64
+    intercepts: Array | None = None  # (outputs,)
+    # (vectors, 2). A row x then also gets the square of a bound on its rounding error:
+    # Σ (K(x, v) · (error_factors[v, 0] + error_factors[v, 1] · |x|²))², with x from the origin.
+    error_factors: Array | None = None
+
+    def offsets(self) -> Array:
+        return np.zeros(self.n_outputs) if self.intercepts is None else self.intercepts
 
     def summed_vectors(self) -> Matrix:
         """(outputs, features): Σ weight · vector.
@@ -74,7 +81,8 @@ def _split(matrix: Matrix) -> tuple[Matrix, Matrix]:
     return high, matrix - high
 
 
-def linear_expansion(weights: Array) -> Expansion:
-    """x · weights[o], for (outputs, features) weights."""
+def linear_expansion(weights: Array, intercepts: Array | None = None) -> Expansion:
+    """x · weights[o] + intercepts[o], for (outputs, features) weights."""
     each, vectors = np.arange(len(weights)), np.ascontiguousarray(weights, np.float64)
-    return Expansion(Kernel(LINEAR), vectors, len(weights), each, each, np.ones(len(weights)))
+    ones = np.ones(len(weights))
+    return Expansion(Kernel(LINEAR), vectors, len(weights), each, each, ones, intercepts)

@@ -51,6 +51,13 @@ class Batch:
     def span(self, problem: int) -> slice:
         return slice(int(self.offsets[problem]), int(self.offsets[problem + 1]))
 
+    def by_variable(self, values: Array) -> Array:
+        """(problems, groups) values, repeated for each of the group's variables."""
+        first = np.repeat(values[:, 0], self.sizes)
+        if self.n_groups == 1:
+            return first
+        return np.where(self.group, np.repeat(values[:, 1], self.sizes), first)
+
     def sums(self, beta: Array) -> Array:
         """(problems, groups)."""
         starts = self.offsets[:-1]

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
+from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 from gpusvm.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -26,10 +27,9 @@ from gpusvm.estimators.inputs import read_classes, read_weights, store_parameter
 from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
-from gpusvm.training.multiclass import MOST_CLASSES, most_voted, one_vs_rest_scores
+from gpusvm.training.multiclass import MOST_CLASSES
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
-from gpusvm.training.probability import class_probabilities
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
@@ -91,16 +91,23 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         check_is_fitted(self)
         n_classes = len(self.classes_)
         if n_classes == 2:
-            return self._reduce_decisions(X, np.ravel)
+            return self._read_out(X).ravel()
         if self.decision_function_shape == "ovo":
-            return self._reduce_decisions(X, np.asarray)
-        return self._reduce_decisions(X, lambda values: one_vs_rest_scores(values, n_classes))
+            return self._read_out(X)
+        return self._read_out(X, Readout(SCORES, n_classes))
 
     def predict(self, X: Any) -> Array:
         """The class of each sample, (samples,), by the vote of the class pairs."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        winners = self._reduce_decisions(X, self._winners)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if (n_classes := len(self.classes_)) == 2:
+            winners = (self._read_out(X)[:, 0] >= 0).astype(np.intp)
+        elif self.break_ties:
+            winners = self._read_out(X, Readout(SCORES, n_classes)).argmax(axis=1)
+        else:
+            winners = self._read_out(X, Readout(WINNERS, n_classes))
         return self.classes_[winners]
 
     def _wants_probabilities(self) -> bool:
@@ -119,10 +126,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        A, n_classes = self._sign() * self.probA_, len(self.classes_)
-        return self._reduce_decisions(
-            X, lambda values: class_probabilities(values, A, self.probB_, n_classes)
-        )
+        sigmoids = np.array([self._sign() * self.probA_, self.probB_])
+        return self._read_out(X, Readout(PROBABILITIES, len(self.classes_), sigmoids))
 
     @available_if(_offers_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
@@ -132,14 +137,6 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _sign(self) -> float:
         """A pair's value favours its first class, but scikit-learn turns a lone pair round."""
         return -1.0 if len(self.classes_) == 2 else 1.0
-
-    def _winners(self, values: Array) -> Array:
-        n_classes = len(self.classes_)
-        if n_classes == 2:
-            return (values[:, 0] >= 0).astype(np.intp)
-        if self.break_ties:
-            return one_vs_rest_scores(values, n_classes).argmax(axis=1)
-        return most_voted(values, n_classes)
 
 
 class SVC(KernelClassifier):

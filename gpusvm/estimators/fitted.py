@@ -1,7 +1,6 @@
 """A fitted kernel model: its attributes, and the decision values that they give."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +14,8 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.readout import PLAIN, Readout
+from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints, watch
 from gpusvm.estimators.inputs import on_host, read_rows
 from gpusvm.estimators.saving import Versioned
 from gpusvm.training.fit import Fit, terms_of
@@ -29,6 +30,9 @@ class Decisions(NamedTuple):
 
 class FittedMachine(Versioned):
     _callable: tuple[Any, Any] | None  # the caller's own kernel function, and the training rows
+    support_, n_support_ = Editable(np.int32), Editable(np.int32)
+    dual_coef_, intercept_ = Editable(np.float64), Editable(np.float64)
+    support_vectors_ = Editable(np.float64)
 
     def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
         """Set the fitted attributes, all but the vectors and the status."""
@@ -50,7 +54,21 @@ class FittedMachine(Versioned):
         form = _as_csr if sparse.issparse(vectors) else np.asarray
         self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
         self.dual_coef_ = form(self.dual_coef_)
-        self._prepare_prediction()
+        self._start_predicting()
+
+    def _start_predicting(self) -> None:
+        """On arrays that nobody else holds."""
+        predictor = self._prepare_prediction()
+        self.__dict__.update({PREPARED: predictor, WATCHED: {}})
+
+    def _current_predictor(self) -> Predictor:
+        """Prepared again if a fitted array has changed."""
+        state = self.__dict__
+        if PREPARED not in state or (state[WATCHED] and fingerprints(state) != state[WATCHED]):
+            state.pop(PREPARED, None)
+            predictor = self._prepare_prediction()
+            state.update({PREPARED: predictor, WATCHED: fingerprints(state)})
+        return state[PREPARED]
 
     def _check_shapes(self, kernel: Kernel) -> None:
         """The compiled loops trust them, and a loaded model may be damaged."""
@@ -72,7 +90,7 @@ class FittedMachine(Versioned):
         if wrong:
             raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
 
-    def _prepare_prediction(self) -> None:
+    def _prepare_prediction(self) -> Any:
         kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
@@ -80,19 +98,19 @@ class FittedMachine(Versioned):
             vectors = column_pickers(self.support_, self.shape_fit_[0])
         terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
         expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
-        self._predictor = Predictor(expansion, self.intercept_, self._fitted_tol)
+        return Predictor(expansion, self.intercept_, self._fitted_tol)
 
-    def _reduce_decisions(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
+    def _read_out(self, X: Any, readout: Readout = PLAIN) -> Array:
         if not self.__sklearn_is_fitted__():  # the full check is a tenth of a one-row prediction
             check_is_fitted(self)
         if isinstance(X, Decisions):
-            return reduce(X.values)
+            return readout(X.values)
         rows = self._call_kernel(X) if self._callable else read_rows(self, X)
-        if sparse.issparse(rows) and not sparse.issparse(self.support_vectors_):
+        if sparse.issparse(rows) and not sparse.issparse(self.__dict__["support_vectors_"]):
             raise ValueError(
                 f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
             )
-        return self._predictor.apply(rows, self.device, reduce)
+        return self._current_predictor().apply(rows, self.device, readout)
 
     @property
     def coef_(self) -> Matrix:
@@ -100,7 +118,7 @@ class FittedMachine(Versioned):
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        weights = self._predictor.linear_weights
+        weights = self._current_predictor().linear_weights
         return _as_csr(weights) if sparse.issparse(weights) else weights
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -129,13 +147,23 @@ class FittedMachine(Versioned):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        state.pop("_predictor", None)
-        return state
+        return {name: value for name, value in state.items() if name not in (PREPARED, WATCHED)}
+
+    def __copy__(self) -> Self:
+        """The two share their arrays, so a change through either must show in both."""
+        state, twin = self.__dict__, object.__new__(type(self))
+        for name in list(state):
+            if isinstance(getattr(type(self), name, None), Editable):
+                watch(state, name)
+        twin.__dict__.update(state)
+        if WATCHED in state:
+            twin.__dict__[WATCHED] = dict(state[WATCHED])
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_fitted_kernel" in state:
-            self._prepare_prediction()
+            self._start_predicting()
 
 
 def _as_csr(matrix: Matrix) -> Matrix:

@@ -133,7 +133,7 @@ def read_classes(y: Array, most: int) -> tuple[Array, Array]:
 
 def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:
     unnamed = not reset and not hasattr(estimator, "feature_names_in_")
-    if unnamed and _is_plain(X, **options) and X.shape[1] == estimator.n_features_in_:
+    if unnamed and _is_plain(X, **options) and X.shape[1] == vars(estimator).get("n_features_in_"):
         return X
     X = _in_place(estimator, X)
     if isinstance(X, DeviceArray):

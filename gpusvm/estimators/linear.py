@@ -70,7 +70,9 @@ class LinearMachine(Versioned):
         """(samples,) or (samples, classes)."""
         check_is_fitted(self)
         rows = read_rows(self, X, ensure_all_finite=False)
-        weights = self.coef_.reshape(-1, rows.shape[1])
+        weights = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+        if weights.shape[-1] != rows.shape[1]:  # coef_ may have been assigned
+            raise ValueError(f"X has {rows.shape[1]} features, but coef_ has {weights.shape[-1]}.")
         if isinstance(rows, DeviceArray):
             model = linear_expansion(as_dense(weights))
             scores = backend_for(rows, self.device, 1).evaluator(model, np.float64)(rows)
@@ -80,6 +82,7 @@ class LinearMachine(Versioned):
             # A bad value shows in the scores, which saves a pass over X.
             if sparse.issparse(weights) or not np.isfinite(scores.sum()):
                 assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
+        scores = scores.astype(np.float64, copy=False)
         scores += self.intercept_
         return scores.ravel() if scores.shape[1] == 1 else scores
 

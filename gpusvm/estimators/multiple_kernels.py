@@ -18,6 +18,7 @@ from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import KINDS, LINEAR, Kernel
 from gpusvm.estimators.base import Constraints
 from gpusvm.estimators.classifiers import KernelClassifier
+from gpusvm.estimators.editable import Editable
 from gpusvm.estimators.inputs import fitting, store_parameters
 from gpusvm.solver.solve import Settings
 from gpusvm.training.fit import Fit, terms_of
@@ -57,6 +58,7 @@ class MultipleKernelSVC(KernelClassifier):
         "max_iter": [Interval(Integral, 1, None, closed="left")],
     }
     kernel, probability = "combination", False
+    kernel_weights_ = Editable(np.float64)
 
     def __init__(
         self,
@@ -140,7 +142,7 @@ class MultipleKernelSVC(KernelClassifier):
             raise ValueError(f"kernels[{k}] has no columns.")
         return columns
 
-    def _prepare_prediction(self) -> None:
+    def _prepare_prediction(self) -> SummedPredictor:
         self._check_shapes(Kernel(LINEAR))
         vectors, n_pairs = self.support_vectors_, len(self.intercept_)
         vectors = vectors if issparse(vectors) else np.ascontiguousarray(vectors)
@@ -154,4 +156,4 @@ class MultipleKernelSVC(KernelClassifier):
                 parts.append(
                     (Predictor(model, np.zeros(n_pairs), weight * self._fitted_tol), columns)
                 )
-        self._predictor: Any = SummedPredictor(parts, self.intercept_)
+        return SummedPredictor(parts, self.intercept_)

@@ -56,7 +56,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def decision_function(self, X: Any) -> Array:
         """(samples,): positive for inliers."""
-        return self._reduce_decisions(X, np.ravel)
+        return self._read_out(X).ravel()
 
     def score_samples(self, X: Any) -> Array:
         """The decision function without its offset."""

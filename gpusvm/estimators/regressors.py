@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
@@ -48,7 +47,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
     def predict(self, X: Any) -> Array:
         """The predicted targets, (samples,) or (samples, targets)."""
-        values = self._reduce_decisions(X, np.asarray)
+        values = self._read_out(X)
         return values.ravel() if values.shape[1] == 1 else values
 
     def __sklearn_tags__(self) -> Tags:

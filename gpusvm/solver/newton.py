@@ -5,12 +5,14 @@ after any head start that the backend has for that case.
 The duality gap bounds the distance from the optimum, and decides when to stop.
 """
 
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.protocol import Residuals
+from gpusvm.backends.protocol import Line, Reply, Residuals
 from gpusvm.core.arrays import Array
 from gpusvm.core.loss import Loss
 from gpusvm.solver.yardstick import Yardstick
@@ -40,7 +42,9 @@ class LinearFit:
     relative_gap: float  # the duality gap, as a share of the objective or of its yardstick
 
 
-def minimise(rows: Residuals, loss: Loss, yardstick: Yardstick, tol: float, max_steps: int) -> LinearFit:
+def minimise(
+    rows: Residuals, loss: Loss, yardstick: Yardstick, tol: float, max_steps: int
+) -> Generator[Reply, Any, LinearFit]:
     goal, least_width = _goal(loss, tol), loss.width * _LEAST_WIDTH
     w, passes, settled = rows.head_start(
         loss, tol / 2, min(max_steps, _HEAD_START_PASSES[loss.kinked])
@@ -50,7 +54,7 @@ def minimise(rows: Residuals, loss: Loss, yardstick: Yardstick, tol: float, max_
     step, idle, forcing = 0.0, 0, _HARD_FORCING if passes else _FORCING
     products_left = _PRODUCTS_PER_PASS * max_steps if loss.kinked else np.inf
     for steps in range(passes, max_steps + 1):
-        pull, total_loss, rows_gap = rows.advance(step, loss)
+        pull, total_loss, rows_gap = yield rows.advance(step, loss)
         gradient = w - pull
         objective, inner_gap = _dot(w, w) / 2 + total_loss, _dot(gradient, gradient) / 2
         gap = inner_gap + max(rows_gap, 0.0)
@@ -66,13 +70,15 @@ def minimise(rows: Residuals, loss: Loss, yardstick: Yardstick, tol: float, max_
             steps = max_steps
             break
         if inner_gap < rows_gap / 2:  # the smoothing is now what stands in the way
-            rows.anchor()
+            yield rows.anchor()
             loss = loss._replace(width=max(loss.width * _NARROWING, least_width))
-            gradient = w - rows.advance(0.0, loss)[0]
-        direction, products = _newton_direction(rows, loss, gradient, forcing, goal * scale)
+            gradient = w - (yield rows.advance(0.0, loss))[0]
+        direction, products = yield from _newton_direction(
+            rows, loss, gradient, forcing, goal * scale
+        )
         products_left -= products
-        rows.aim(direction)
-        step = _line_search(rows, loss, w, direction, _dot(gradient, direction))
+        line = Line(_dot(w, direction), _dot(direction, direction), _dot(gradient, direction))
+        step = yield rows.search(direction, loss, line)
         w = w + step * direction
     relative_gap = least_gap / yardstick(best_objective) if best_objective != 0 else 0.0
     return LinearFit(best_w, min(steps + 1, max_steps), relative_gap)
@@ -92,10 +98,10 @@ def _dot(a: Array, b: Array) -> float:
 
 def _newton_direction(
     rows: Residuals, loss: Loss, gradient: Array, forcing: float, enough: float
-) -> tuple[Array, int]:
+) -> Generator[Reply, Any, tuple[Array, int]]:
     """Solves (I + curvature / width) · direction = -gradient. Also returns the products spent."""
     if rows.forms_matrix:
-        matrix = rows.curvature_matrix() / loss.width
+        matrix = (yield rows.curvature_matrix()) / loss.width
         # The guard keeps the matrix positive where rounding would hide the identity.
         np.fill_diagonal(matrix, np.abs(matrix.diagonal()) * (1 + 1e-14) + 1)
         with suppress(np.linalg.LinAlgError):
@@ -108,7 +114,7 @@ def _newton_direction(
     products = 0
     while products < _MOST_GRADIENT_STEPS:
         products += 1
-        bent = rows.curvature_times(search)
+        bent = yield rows.curvature_times(search)
         bent *= 1 / loss.width
         bent += search
         length = size / (_dot(search, bent) or 1.0)
@@ -121,21 +127,3 @@ def _newton_direction(
         search *= size / before
         search += residual
     return direction, products
-
-
-def _line_search(
-    rows: Residuals, loss: Loss, w: Array, direction: Array, first_slope: float
-) -> float:
-    """The slope is piecewise linear and rising: find its zero by Newton steps within a bracket."""
-    along, length = _dot(w, direction), _dot(direction, direction)
-    step, low, high = 1.0, 0.0, np.inf
-    for _ in range(60):
-        first, second = rows.slope(step, loss)
-        slope = along + step * length + first
-        if not abs(slope) > 0.01 * abs(first_slope) or length == 0:
-            return step
-        low, high = (step, high) if slope < 0 else (low, step)
-        step -= slope / (length + second)
-        if not low < step < high:
-            step = (low + high) / 2 if high < np.inf else 2 * low
-    return low

@@ -1,17 +1,22 @@
 """When float32 kernel values will do, and how their error is kept out of the result."""
 
+from functools import cached_property
+from itertools import pairwise
+
 import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix, Product
 from gpusvm.core.arrays import Array, spread
 from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, TANIMOTO, Kernel
 from gpusvm.core.problem import State
+from gpusvm.solver.rounding import Rounding
 
 _EPSILON = float(np.finfo(np.float32).eps)
 _FLOAT64_EPSILON = float(np.finfo(np.float64).eps)
 _WORST_VALUE_ERROR = 1e-3  # past this, a float32 solution is not even a useful start
 _SAFE_RANGE = (1e-15, 1e15)  # squares of these are still normal float32 numbers
 _PROBES = 16  # of each sort
+_MOST_HEAVY = 64
 ERROR_SAFETY = 4  # the worst error is taken to be at most this many times the worst one sampled
 
 
@@ -30,20 +35,29 @@ def float32_suits(kernel: Kernel, largest_norm: float) -> bool:
     return argument * _EPSILON < _WORST_VALUE_ERROR
 
 
-def recompute(matrix: KernelMatrix, state: State, problems: Array, variables: list[Array]) -> Array:
-    """Make f exact for the given variables of each problem; return each one's largest change."""
-    batch = state.batch
-    products = []
-    for problem, chosen in zip(problems, variables, strict=True):
-        span = batch.span(problem)
-        support = span.start + np.flatnonzero(state.beta[span])
-        products.append(Product(batch.rows[chosen], batch.rows[support], state.beta[support]))
-    changes = np.empty(len(problems))
-    for k, (chosen, product) in enumerate(zip(variables, matrix.multiply(products), strict=True)):
-        exact = product - batch.target[chosen]
-        changes[k] = np.abs(exact - state.f[chosen]).max(initial=0.0)
-        state.f[chosen] = exact
+def recompute(matrix: KernelMatrix, state: State, variables: Array) -> Array:
+    """Make f exact for these variables, which ascend. Returns the size of each one's change."""
+    batch, support = state.batch, np.flatnonzero(state.beta)
+    rows, columns, weights = batch.rows[variables], batch.rows[support], state.beta[support]
+    down, along = (np.searchsorted(each, batch.offsets).tolist() for each in (variables, support))
+    products = [
+        Product(rows[top:bottom], columns[left:right], weights[left:right])
+        for (top, bottom), (left, right) in zip(pairwise(down), pairwise(along), strict=True)
+        if top < bottom
+    ]
+    if not products:
+        return np.empty(0)
+    exact = np.concatenate(matrix.multiply(products)) - batch.target[variables]
+    changes = np.abs(exact - state.f[variables])
+    state.f[variables] = exact
     return changes
+
+
+def heaviest(values: Array, count: int) -> Array:
+    """The places of the greatest values, in no order."""
+    if len(values) <= count:
+        return np.arange(len(values))
+    return np.argpartition(values, -count)[-count:]
 
 
 def rounding_bounds(state: State, value_bound: float) -> Array:
@@ -85,60 +99,97 @@ def float64_noise(
 
 
 class ErrorCheck:
-    """Makes the gap exact by recomputing f in float64 wherever its error could set the gap."""
+    """Makes the gap exact by recomputing f in float64 wherever its error could set the gap.
 
-    def __init__(self, matrix: KernelMatrix, state: State, norms: Array | None) -> None:
-        self._matrix, self._state, self._norms = matrix, state, norms
-        self._errors = state.errors  # never lowered: most of f keeps its error
+    A variable's error is taken to be within its row's factor times its problem's bound. The bound
+    comes from rounding.py, and is raised wherever a measured error comes near it.
+    """
 
-    def correct(self, problems: Array) -> None:
-        self._recompute(problems, [self._probes(problem) for problem in problems])
-        unchecked = np.ones(len(self._state.f), np.bool_)
-        while len(problems):
-            low, high = self._state.extremes()
-            doubtful = [self._doubtful(p, low[p], high[p], unchecked) for p in problems]
-            for chosen in doubtful:
-                unchecked[chosen] = False
-            assumed = self._errors[problems]
-            self._recompute(problems, doubtful)
-            problems = problems[self._errors[problems] > ERROR_SAFETY / 2 * assumed]
+    def __init__(
+        self, matrix: KernelMatrix, state: State, rounding: Rounding, norms: Array | None
+    ) -> None:
+        self._matrix, self._state, self._rounding, self._norms = matrix, state, rounding, norms
+        self._bounds = np.zeros(len(state.batch))  # never lowered: most of f keeps its error
+        self._heavy = np.empty(0, int)  # the variables that make up most of a bound
+
+    @cached_property
+    def _row_factors(self) -> Array | None:
+        """Of each variable; None if all are 1."""
+        if self._norms is None or self._rounding.fades:
+            return None
+        factors = np.clip(self._rounding.row_factors(self._norms), 1e-100, 1e100)
+        return factors[self._state.batch.rows]
+
+    def allow_for_float32(self, solved: Array) -> None:
+        """Raise the bounds of the problems in this mask, whose f has come from float32 values."""
+        assert self._norms is not None
+        batch, support = self._state.batch, np.flatnonzero(self._state.beta)
+        factors = self._rounding.vector_factors(self._norms[batch.rows[support]])
+        squares = np.square(self._state.beta[support] * factors)
+        problems = self._problems_of(support)
+        totals = np.bincount(problems, squares, len(batch))
+        self._bounds = np.fmax(self._bounds, np.sqrt(totals) * solved)
+        self._heavy = support[squares * _MOST_HEAVY > totals[problems]]
+
+    def correct(self, unsure: Array) -> None:
+        """For the problems in this mask."""
+        unchecked = np.repeat(unsure, self._state.batch.sizes)
+        probes = self._probes(unsure)
+        while unsure.any():
+            doubtful = self._doubtful(unsure)
+            doubtful[probes] = True
+            variables = np.flatnonzero(doubtful & unchecked)
+            unchecked[variables] = False
+            unsure = self._measure(variables)
+            if self._row_factors is not None:  # the extremes were perhaps on rows far longer
+                unsure[self._problems_of(variables)] = True
 
     def in_doubt(self, unsure: Array, allowed: Array) -> Array:
-        """Those whose gap may be off by more than is allowed, judging by the one with most β."""
-        state = self._state
-        lengths = np.sqrt(np.add.reduceat(state.beta**2, state.batch.offsets[:-1])) * unsure
-        worst = int(lengths.argmax())
-        self._recompute(np.array([worst]), [self._probes(worst)])
-        expected = self._errors[worst] * lengths / (lengths[worst] or 1.0)
-        self._errors[:] = np.fmax(self._errors, expected)
-        return unsure & ~(2 * ERROR_SAFETY * expected < allowed)
+        """Those whose gap may be off by more than is allowed."""
+        worst = (self._bounds * unsure).argmax()
+        assumed = self._bounds[worst]
+        self._measure(np.unique(self._probes(np.arange(len(unsure)) == worst)))
+        if assumed:  # if errors add up in one problem, they do in the others
+            self._bounds *= self._bounds[worst] / assumed
+        longest = 1.0 if self._row_factors is None else self._row_factors.max()
+        return unsure & ~(self._bounds * longest < allowed)
 
-    def _recompute(self, problems: Array, variables: list[Array]) -> None:
-        changes = recompute(self._matrix, self._state, problems, variables)
-        self._errors[problems] = np.fmax(self._errors[problems], changes)
+    def _measure(self, variables: Array) -> Array:
+        """Recompute them. Returns a mask of the problems whose bounds had to be raised."""
+        changes, problems = (
+            recompute(self._matrix, self._state, variables),
+            self._problems_of(variables),
+        )
+        np.fmax.at(self._state.errors, problems, changes)
+        if self._row_factors is not None:
+            changes /= self._row_factors[variables]
+        found = np.zeros(len(self._bounds))
+        np.fmax.at(found, problems, changes)
+        raised = ERROR_SAFETY / 2 * found > self._bounds
+        self._bounds[raised] = ERROR_SAFETY * found[raised]
+        return raised
 
-    def _probes(self, problem: int) -> Array:
-        """Some of all variables, some support vectors, and those most prone to error."""
-        span = self._state.batch.span(problem)
-        weight = np.abs(self._state.beta[span])
-        support = np.flatnonzero(weight)
-        picks = [spread(len(weight), _PROBES), support[spread(len(support), _PROBES)]]
-        if self._norms is not None:
-            norms = self._norms[self._state.batch.rows[span]]
-            picks += [_top(norms), support[_top(norms[support] * weight[support])]]
-        return span.start + np.unique(np.concatenate(picks))
+    def _problems_of(self, variables: Array) -> Array:
+        counts = np.diff(np.searchsorted(variables, self._state.batch.offsets))
+        return np.repeat(np.arange(len(counts)), counts)
 
-    def _doubtful(self, problem: int, low: Array, high: Array, unchecked: Array) -> Array:
+    def _probes(self, chosen: Array) -> Array:
+        """The heavy variables of each chosen problem, and some from all over it."""
+        batch, shares = self._state.batch, np.arange(_PROBES) * 0.618034 % 1
+        even = batch.offsets[:-1][chosen, None] + batch.sizes[chosen, None] * shares
+        return np.append(even.astype(int), self._heavy[chosen[self._problems_of(self._heavy)]])
+
+    def _doubtful(self, unsure: Array) -> Array:
+        """A mask of the variables that an error in their own f or an extreme one could hide."""
         state, batch = self._state, self._state.batch
-        span = batch.span(problem)
-        beta, f, group = state.beta[span], state.f[span], batch.group[span]
-        margin = 2 * ERROR_SAFETY * self._errors[problem]
-        may_be_low = (beta < batch.upper[span]) & (f <= (low + margin)[group])
-        may_be_high = (beta > batch.lower[span]) & (f >= (high - margin)[group])
-        return span.start + np.flatnonzero((may_be_low | may_be_high) & unchecked[span])
-
-
-def _top(values: Array) -> Array:
-    if len(values) <= _PROBES:
-        return np.arange(len(values))
-    return np.argpartition(values, -_PROBES)[-_PROBES:]
+        low, high = state.extremes()
+        margins = np.where(unsure, 2 * self._bounds, -np.inf)
+        with np.errstate(invalid="ignore"):
+            if self._row_factors is None:
+                lows = batch.by_variable(low + margins[:, None])
+                highs = batch.by_variable(high - margins[:, None])
+            else:
+                margins = np.repeat(margins, batch.sizes) * self._row_factors
+                lows, highs = batch.by_variable(low) + margins, batch.by_variable(high) - margins
+        may_be_low = (state.beta < batch.upper) & (state.f <= lows)
+        return may_be_low | ((state.beta > batch.lower) & (state.f >= highs))

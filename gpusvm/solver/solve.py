@@ -7,13 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from gpusvm.backends import reference
 from gpusvm.backends.memory import host_budget
-from gpusvm.backends.protocol import KernelMatrix
+from gpusvm.backends.protocol import KernelMatrix, LogisticPass
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise, rounding_bounds
 from gpusvm.solver.progress import ProgressBar
+from gpusvm.solver.rounding import DENSE_SUM, Rounding
 from gpusvm.solver.rounds import Keeper, run_rounds
 from gpusvm.solver.second_order.finish import FULL_WORK, Finisher
 
@@ -42,7 +44,7 @@ class Check(Enum):
     """Which problems have their gap recomputed in float64."""
 
     EACH = "all"
-    DOUBTFUL = "those for which a sample does not show the true gap to be within 2 × tol"
+    DOUBTFUL = "those for which the bound does not show the true gap to be within 2 × tol"
     NONE = "none, since float32's error is already known to be far below tol"
 
 
@@ -66,6 +68,12 @@ class Solver:
     n_features: int
     settings: Settings
     value_bound: float = 1.0  # on the magnitude of kernel values
+    longest_sum: int = DENSE_SUM  # of the terms of an inner product; see rounding.py
+    logistic_pass: LogisticPass = reference.logistic_pass  # of its device, for calibration
+
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding(self.kernel, self.longest_sum)
 
     def solve(
         self, batch: Batch, scale: Scale | None = None, known: tuple[Array, Array] | None = None
@@ -92,7 +100,7 @@ class _Passes:
         sizes = state.batch.sizes
         self._small = (sizes <= _SMALL_SIZE) & (sizes**2.0 * solver.n_features <= _SMALL_WORK)
         norms = None if self._small.all() else solver.matrix.norms()
-        self._check = ErrorCheck(solver.matrix, state, norms)
+        self._check = ErrorCheck(solver.matrix, state, solver.rounding, norms)
         suits = norms is not None and float32_suits(solver.kernel, float(norms.max()))
         self._in_float32 = ~self._small & suits
         self._bar = ProgressBar(len(sizes), self._settings.tol) if self._settings.verbose else None
@@ -215,7 +223,9 @@ class _Passes:
                 unsure &= ~(
                     chosen & self._small & (100 * rounding_bounds(state, self._value_bound) < goals)
                 )
+        if self._settings.check is not Check.NONE and in_float32.any():
+            self._check.allow_for_float32(in_float32)
         if self._settings.check is Check.DOUBTFUL and unsure.any():
             unsure = self._check.in_doubt(unsure, goals)
         if self._settings.check is not Check.NONE and unsure.any():
-            self._check.correct(np.flatnonzero(unsure))
+            self._check.correct(unsure)

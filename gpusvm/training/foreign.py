@@ -9,9 +9,9 @@ from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.kernel import RBF, Kernel
+from gpusvm.core.readout import class_pairs
 from gpusvm.training.fit import Fit
 from gpusvm.training.kernel_setup import KernelParameters, kernel_for
-from gpusvm.training.multiclass import class_pairs
 
 
 def foreign_fit(

@@ -12,6 +12,7 @@ from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import KINDS, LINEAR, POLY, PRECOMPUTED, RBF, Kernel
+from gpusvm.solver.rounding import longest_sum
 from gpusvm.solver.solve import Settings, Solver
 
 NOT_FINITE = (
@@ -40,6 +41,7 @@ class Solvers:
         self._measures, self._X = data.Measures(X), data.Vocabulary(X).narrow(X)
         self._cache_bytes, self._shared = cache_bytes, n_fits > 1
         self._entries_per_row = 1 if is_table else self._X.size // X.shape[0]
+        self._longest_sum = 0 if is_table else longest_sum(self._X)
         columns = n_fits * (1 if is_table else X.shape[0])
         self.backend = backend_to_fit(self._X, device, columns, is_table, may_stream=True)
         self._matrix: KernelMatrix | None = None
@@ -53,7 +55,8 @@ class Solvers:
         if self._matrix is None or not self._shared:
             self._matrix = self.backend.kernel_matrix(self._X, kernel, self._cache_bytes)
         matrix = self._matrix.with_kernel(kernel) if self._shared else self._matrix
-        return Solver(matrix, kernel, self._entries_per_row, settings, value_bound)
+        about_rows = self._entries_per_row, settings, value_bound, self._longest_sum
+        return Solver(matrix, kernel, *about_rows, self.backend.logistic_pass)
 
 
 def make_solver(

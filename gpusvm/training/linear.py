@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpusvm.backends.memory import dense_if_cheap
-from gpusvm.backends.protocol import Backend
+from gpusvm.backends.memory import dense_if_cheap, require_room
+from gpusvm.backends.protocol import Backend, Solving
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Vocabulary
 from gpusvm.core.loss import Loss
@@ -26,6 +26,11 @@ def fit_linear(
     max_steps: int,
 ) -> LinearFit:
     """w is (features + 1, problems), ending in the bias's weight. Steps and gap are the worst."""
+    what = f"A linear model of {n_problems:,} x {X.shape[1]:,} coefficients"
+    # Only the pages that are written take memory, and only features that occur are written.
+    require_room(
+        8 * min(X.shape[1], X.size + 1) * n_problems, what, "Use fewer classes or features."
+    )
     w = np.zeros((X.shape[1] + 1, n_problems))
     steps, gaps = np.zeros((2, n_problems))
     rows = dense_if_cheap(X)
@@ -33,16 +38,17 @@ def fit_linear(
     rows = vocabulary.narrow(rows)
     design = backend.linear_design(rows, bias)
 
-    def solve(k: int) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
-            targets, costs = problem(k)
-            yardstick, smoothed = measure(loss, targets, costs)
-            fit = minimise(design.residuals(targets, costs), smoothed, yardstick, tol, max_steps)
+    def solve(k: int) -> Solving:
+        targets, costs = problem(k)
+        yardstick, smoothed = measure(loss, targets, costs)
+        residuals = design.residuals(targets, costs)
+        fit = yield from minimise(residuals, smoothed, yardstick, tol, max_steps)
         if vocabulary.columns is None:
             w[:, k] = fit.w
         else:
             w[vocabulary.columns, k], w[-1, k] = fit.w[:-2], fit.w[-1]
         steps[k], gaps[k] = fit.steps, fit.relative_gap
 
-    design.run_each(solve, n_problems)
+    with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
+        design.run_each(solve, n_problems)
     return LinearFit(w, int(steps.max()), float(gaps.max()))

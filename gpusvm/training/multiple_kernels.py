@@ -15,6 +15,7 @@ from scipy.linalg.blas import daxpy
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix
+from gpusvm.core.readout import PLAIN, Readout
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.prediction import Predictor
 from gpusvm.training.tables import VALUES_PER_CHUNK
@@ -90,12 +91,12 @@ class SummedPredictor(NamedTuple):
     parts: list[tuple[Predictor, Array | None]]
     intercepts: Array
 
-    def apply(self, X: Matrix, device: str, reduce: Callable[[Array], Array]) -> Array:
+    def apply(self, X: Matrix, device: str, readout: Readout = PLAIN) -> Array:
         X = X.to_host() if isinstance(X, DeviceArray) else X
         chunk, results = max(VALUES_PER_CHUNK // len(self.intercepts), 1), []
         for start in range(0, X.shape[0], chunk):
             rows, values = X[start : start + chunk], self.intercepts
             for part, columns in self.parts:
-                values = values + part.apply(with_columns(rows, columns), device, np.asarray)
-            results.append(reduce(values))
+                values = values + part.apply(with_columns(rows, columns), device)
+            results.append(readout(values))
         return np.concatenate(results)

@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.memory import require_room
 from gpusvm.core.arrays import Array, distinct, joined_ranges, offsets_of, pieces
+from gpusvm.core.readout import class_pairs
 from gpusvm.training.fit import Fit
 from gpusvm.training.folds import FOLDS, draw_folds, held_out_values
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Request, Run, Setting
-from gpusvm.training.multiclass import class_pairs
 from gpusvm.training.penalty import Penalty, Variables
 from gpusvm.training.probability import CERTAIN, fit_sigmoids
 from gpusvm.training.warm_start import started_from
+
+_BYTES_PER_VARIABLE = 200  # of a batch that is being solved
+_BYTES_PER_TERM = 80  # of a nonzero coefficient, while the model is joined and prepared
 
 
 class Outcome(NamedTuple):
@@ -49,6 +53,21 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self._pairs)
+
+    def require_room(self, outcomes: list[Outcome]) -> None:
+        """For the model, supposing that the pairs to come are like those solved so far."""
+        n_variables = (int(np.count_nonzero(self.counts)) - 1) * len(self.by_class)
+        solved = sum(int(self.counts[self._pairs[each.problems]].sum()) for each in outcomes)
+        terms = sum(len(each.terms[0]) for each in outcomes)
+        expected = terms * n_variables / solved if solved else 2 * len(self)
+        # A row that is a vector in any of its pairs takes a whole column of dual_coef.
+        table = 8 * (len(self.counts) - 1) * min(len(self.by_class), expected)
+        batch = _BYTES_PER_VARIABLE * min(n_variables - solved, VARIABLES_PER_BATCH)
+        require_room(
+            table + _BYTES_PER_TERM * expected + batch,
+            f"A fit of {len(self.counts):,} classes on {len(self.by_class):,} rows",
+            "Use fewer classes or rows, or LinearSVC.",
+        )
 
     def pieces(self, limit: int) -> Iterator[Piece]:
         """The pairs with rows on both sides. A piece is one pair, or within ``limit`` variables."""
@@ -105,10 +124,11 @@ def _fit_pairs(
     random: np.random.RandomState | None,
 ) -> Run:
     solver, _, start = setting
-    pairs, outcomes = Pairs(labels, weights, n_classes), []
+    pairs, outcomes = Pairs(labels, weights, n_classes), list[Outcome]()
     folds = None if random is None else draw_folds(labels[pairs.by_class], random)
     sigmoids = np.outer(CERTAIN, np.ones(0 if folds is None else len(pairs)))
     for piece in pairs.pieces(VARIABLES_PER_BATCH // (1 if folds is None else FOLDS)):
+        pairs.require_room(outcomes)
         rows = piece.variables.rows
         variables = piece.variables._replace(rows=setting.in_matrix(rows))
         batch = penalty.batch(variables)
@@ -123,5 +143,7 @@ def _fit_pairs(
         if folds is not None:
             values = held_out_values(solver, penalty, variables, state, folds[piece.places])
             first = variables.signs > 0
-            sigmoids[:, piece.problems] = fit_sigmoids(variables.offsets, values, first)
+            sigmoids[:, piece.problems] = fit_sigmoids(
+                variables.offsets, values, first, solver.logistic_pass
+            )
     return replace(pairs.joined(outcomes), sigmoids=sigmoids)

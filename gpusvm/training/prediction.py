@@ -1,41 +1,40 @@
-"""Decision values of a fitted model: on which device, in which precision, in what chunks."""
+"""Decision values of a fitted model: on which device, and in what chunks."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from gpusvm.backends.choice import backend_for
-from gpusvm.backends.memory import dense_if_cheap
-from gpusvm.backends.protocol import Backend
-from gpusvm.core.arrays import Array, spread
-from gpusvm.core.data import (
-    DeviceArray,
-    Matrix,
-    Vocabulary,
-    as_dense,
-    squared_norms,
-)
+from gpusvm.backends.memory import dense_if_cheap, require_room
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import DeviceArray, Matrix, Vocabulary, as_dense
 from gpusvm.core.expansion import Expansion, linear_expansion
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, TANIMOTO
-from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
+from gpusvm.core.kernel import LINEAR, PRECOMPUTED
+from gpusvm.core.readout import PLAIN, WINNERS, Reading, Readout, joined, read_on_host
+from gpusvm.training.accuracy import AccurateEvaluator
 
 _ELEMENTS_PER_CHUNK = 1 << 22
 _ELEMENTS_IN_CACHE = 1 << 18
-_SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
-_PROBES = 64
 _NARROW = 4096  # features
-_LENGTH_ROUNDING = 1.001
-
-Evaluator = Callable[[Matrix], Array]
 
 
 def column_pickers(support: Array, n_columns: int) -> Matrix:
     """The vectors of a model on a precomputed kernel: rows of the identity."""
     picks = (np.ones(len(support)), support, np.arange(len(support) + 1))
     return sparse.csr_array(picks, (len(support), n_columns))
+
+
+def finite_result(reading: Reading) -> Array:
+    """A value that has overflowed must not become a label."""
+    if math.isnan(reading.squared_errors.sum()):
+        row = int(np.isnan(reading.squared_errors).argmax()) + 1
+        raise ValueError(
+            f"The decision values overflow float64, first in row {row}. Scale the data."
+        )
+    return reading.result
 
 
 class Predictor:
@@ -45,9 +44,9 @@ class Predictor:
     """
 
     def __init__(self, expansion: Expansion, intercepts: Array, tol: float) -> None:
-        self._given, self._intercepts, self._tol = expansion, intercepts, tol
+        self._given, self._tol = replace(expansion, intercepts=intercepts), tol
         self._is_linear = expansion.kernel.kind in (LINEAR, PRECOMPUTED)
-        self._evaluators: dict[str, Evaluator] = {}
+        self._evaluators: dict[str, AccurateEvaluator] = {}
 
     @cached_property
     def linear_weights(self) -> Matrix:
@@ -75,76 +74,45 @@ class Predictor:
         few_outputs = weights.shape[1] <= 64 or 8 * weights.nnz >= np.prod(weights.shape)
         return weights.toarray(order="C") if few_outputs else weights.tocsr()
 
-    def apply(self, X: Matrix, device: str, reduce: Callable[[Array], Array]) -> Array:
-        """``reduce`` applied to the (rows, outputs) decision values, a chunk of rows at a time."""
+    def apply(self, X: Matrix, device: str, readout: Readout = PLAIN) -> Array:
+        """The readout of the rows' decision values. Raises if they overflow."""
         vocabulary, model = self._prepared
         listed = sparse.issparse(model.vectors) and model.kernel.kind != PRECOMPUTED
         if isinstance(X, DeviceArray) and listed:
             X = X.to_host()
-        evaluate = self._evaluator(X, device)
+        n_results = X.shape[0] * (readout.n_classes or model.n_outputs)
+        if readout.kind != WINNERS:  # the parts, and then the whole
+            require_room(16 * n_results, "The prediction", "Pass fewer rows at a time.")
+        evaluator = self._evaluator(X, device)
         copied_width = X.shape[1] // (1 if sparse.issparse(X) != listed or self._is_linear else 16)
-        width = max(model.n_outputs, 0 if listed and sparse.issparse(X) else copied_width)
+        width = max(readout.n_classes or 1, 0 if listed and sparse.issparse(X) else copied_width)
         chunk, parts = max(_ELEMENTS_PER_CHUNK // width, 1), []
-        few = max(_ELEMENTS_IN_CACHE // model.n_outputs, 1)
+        if evaluator is None:
+            chunk = min(chunk, max(_ELEMENTS_IN_CACHE // model.n_outputs, 1))
         for start in range(0, X.shape[0], chunk):
             rows = X[start : start + chunk] if chunk < X.shape[0] else X
             if listed:
                 rows = vocabulary.narrow(sparse.csr_array(rows))
             elif sparse.issparse(rows):
                 rows = rows.toarray()
-            values = evaluate(rows)
-            for first in range(0, len(values), few):
-                parts.append(reduce(values[first : first + few] + self._intercepts))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+            parts.append((evaluator.read if evaluator else self._read_linear)(rows, readout))
+        return finite_result(joined(parts))
 
-    def _evaluator(self, X: Matrix, device: str) -> Evaluator:
+    def _read_linear(self, X: Matrix, readout: Readout) -> Reading:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = as_dense(X @ self._weights_by_feature) if self._given.vectors.shape[0] else 0.0
+        shape = X.shape[0], self._given.n_outputs
+        return read_on_host(readout, np.add(values, self._given.offsets(), out=np.empty(shape)))
+
+    def _evaluator(self, X: Matrix, device: str) -> AccurateEvaluator | None:
+        """None for a constant model, and for a linear one, where a GPU would wait for the bus."""
         model = self._prepared[1]
-        if model.vectors.shape[0] == 0:
-            return lambda rows: np.zeros((rows.shape[0], model.n_outputs))
-        if self._is_linear and not isinstance(X, DeviceArray):  # a GPU would wait for the bus
-            return lambda rows: as_dense(rows @ self._weights_by_feature)
+        if not model.vectors.shape[0] or (self._is_linear and not isinstance(X, DeviceArray)):
+            return None
         backend = backend_for(X, device, model.vectors.shape[0], insist=False)
         if backend.name not in self._evaluators:
-            self._evaluators[backend.name] = self._accurate_evaluator(backend, model)
+            tol = 0.0 if self._is_linear else self._tol
+            if self._is_linear:
+                model = linear_expansion(as_dense(self._weights_by_feature).T, model.intercepts)
+            self._evaluators[backend.name] = AccurateEvaluator(backend, model, tol)
         return self._evaluators[backend.name]
-
-    def _accurate_evaluator(self, backend: Backend, model: Expansion) -> Evaluator:
-        """In float32 if that is well within ``tol`` on the model's own vectors.
-
-        No input can make the error large for a kernel that fades with distance. For the others,
-        rows longer than any vector stay in float64.
-        """
-        if self._is_linear:
-            model = linear_expansion(as_dense(self._weights_by_feature).T)
-        exact, vectors = backend.evaluator(model, np.float64), model.vectors
-        small = vectors.shape[0] <= _SMALL_VECTORS and vectors.size <= _SMALL_ENTRIES
-        if small or not self._tol or self._is_linear:
-            return exact
-        if sparse.issparse(vectors):
-            norms = squared_norms(vectors)
-        else:
-            origin = model.kernel.origin(vectors)
-            norms = np.concatenate(
-                [squared_norms(part - origin) for part in np.array_split(vectors, 64)]
-            )
-        if not float32_suits(model.kernel, float(norms.max())):
-            return exact
-        fast = backend.evaluator(model, np.float32)
-        probes = vectors[np.append(spread(len(norms), _PROBES - 8), np.argsort(norms)[-8:])]
-        error = np.abs(fast(probes) - exact(probes)).max()
-        if not ERROR_SAFETY * error <= self._tol:
-            return exact
-        fades = model.kernel.kind in (RBF, TANIMOTO)
-        return fast if fades else partial(_by_length, fast, exact, float(norms.max()))
-
-
-def _by_length(fast: Evaluator, exact: Evaluator, longest: float, X: Matrix) -> Array:
-    if isinstance(X, DeviceArray):
-        return exact(X)
-    with np.errstate(over="ignore"):  # the input's own precision is enough, and faster
-        norms = squared_norms(X) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
-    long_rows = np.flatnonzero(norms > _LENGTH_ROUNDING * longest)
-    values = fast(X)
-    if len(long_rows):
-        values[long_rows] = exact(X[long_rows])
-    return values

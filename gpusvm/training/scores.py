@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Product
 from gpusvm.core.arrays import Array, spread
-from gpusvm.solver.precision import ERROR_SAFETY, float32_suits
+from gpusvm.solver.precision import ERROR_SAFETY, float32_suits, heaviest
 from gpusvm.solver.solve import Solver
 from gpusvm.training.fit import Fit, terms_of
 
@@ -24,13 +24,18 @@ def decision_values(solver: Solver, fit: Fit, support: Array, rows: Array) -> Ar
 
 
 def _float32_will_do(solver: Solver, terms: list[tuple[Array, Array]], rows: Array) -> bool:
-    """Judged on the output with the largest weights, at some rows that include the longest."""
+    """By the error bound of the worst output and row, and by measuring at that output."""
     if len(rows) < _WORTH_FLOAT32:
         return False
-    norms = solver.matrix.norms()
+    norms, rounding, tol = solver.matrix.norms(), solver.rounding, solver.settings.tol
     if not float32_suits(solver.kernel, float(norms.max())):
         return False
-    probes = rows[np.append(spread(len(rows), _PROBES), np.argsort(norms[rows])[-_PROBES:])]
-    product = Product(probes, *max(terms, key=lambda each: each[1] @ each[1]))
+    factors = rounding.vector_factors(norms)
+    vectors, weights = max(terms, key=lambda each: np.square(factors[each[0]] * each[1]).sum())
+    errors = np.abs(factors[vectors] * weights)
+    if not np.linalg.norm(errors) * rounding.row_factors(norms[rows]).max() <= tol:
+        return False
+    probes = np.append(rows[spread(len(rows), _PROBES)], vectors[heaviest(errors, _PROBES)])
+    product = Product(probes, vectors, weights)
     fast, exact = (solver.matrix.multiply([product], each)[0] for each in (np.float32, np.float64))
-    return bool(ERROR_SAFETY * np.abs(fast - exact).max() <= solver.settings.tol)
+    return bool(ERROR_SAFETY * np.abs(fast - exact).max() <= tol)

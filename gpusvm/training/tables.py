@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpusvm.backends.memory import available_bytes
+from gpusvm.backends.memory import require_room
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
@@ -13,12 +13,9 @@ VALUES_PER_CHUNK = 1 << 20
 
 
 def check_room(n_tables: int, n_rows: int, cure: str) -> None:
-    needed, available = 8 * n_tables * n_rows**2, available_bytes()
-    if needed > available:
-        raise MemoryError(
-            f"The fit needs {needed:,} bytes for kernel matrices of {n_rows:,} rows, and "
-            f"{available:,} are available. {cure}"
-        )
+    require_room(
+        8 * n_tables * n_rows**2, f"A fit on whole kernel matrices of {n_rows:,} rows", cure
+    )
 
 
 def kernel_table(kernel: Kernel, X: Matrix, device: str) -> Array:
@@ -29,5 +26,5 @@ def kernel_table(kernel: Kernel, X: Matrix, device: str) -> Array:
     predictor, table = Predictor(identity, np.zeros(n), tol=0.0), np.empty((n, n))
     chunk = max(VALUES_PER_CHUNK // n, 1)
     for start in range(0, n, chunk):
-        table[start : start + chunk] = predictor.apply(X[start : start + chunk], device, np.asarray)
+        table[start : start + chunk] = predictor.apply(X[start : start + chunk], device)
     return table

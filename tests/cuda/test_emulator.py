@@ -29,6 +29,8 @@ PROGRAMS = all_programs(tensor_tiles(SMALL_CARD))
 SHORTCUTS = {
     "levels.cu": safety.float32_fit_with_levels,
     "linear.cu": safety.linear_models,
+    "readout.cu": safety.votes_and_probabilities,
+    "twins.cu": safety.regression_in_slices,
     "stored.cu": safety.precomputed_fit,
     "tile_sparse.cuh": safety.long_sparse_rows,
 }
@@ -92,7 +94,7 @@ def test_every_barrier_is_missed_when_removed(emulate, place):
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("update.cu", "column < job.n_columns ?", "column < job.n_columns - 1 ?"),
+        ("update.cu", "column < slice.count ?", "column < slice.count - 1 ?"),
         ("predict.cu", "run < runs[1];", "run < runs[1] - 1;"),
         ("tile_plain.cuh", "row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
         ("tile_sparse.cuh", "lane < column.count &&", "lane < column.count - 1 &&"),

@@ -7,11 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from gpusvm import SVC
+from gpusvm import SVC, SVR, NuSVR
 from gpusvm.backends import reference
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.protocol import Product
+from gpusvm.core.expansion import Expansion
+from tests.emulator.device import SMALL_CARD
 from tests.support import KERNELS, assert_exact, blobs
 
 
@@ -116,3 +118,43 @@ def test_single_columns_on_the_same_rows_share_their_tiles(emulate, layout):
     found = matrix.multiply([Product(rows, *each) for each in zip(columns, weights, strict=True)])
     assert_allclose(found, weights * reference.gram(KERNELS["rbf"], X[:70], X[rows]))
     assert device.launches()["predict"] == 1
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_few_rows_against_many_columns_fill_the_card(emulate, layout, precision):
+    device = emulate(card=SMALL_CARD._replace(multiprocessors=7))
+    X, kernel, grids = blobs(1000, 12)[0], KERNELS["rbf"], {}
+    run = device._run
+    device._run = lambda *given: grids.update({given[1]: given[2]}) or run(*given)
+    each, weights = np.arange(1000, dtype=np.int32), np.linspace(-1, 1, 1000)
+    expected = reference.gram(kernel, X[:20], X) @ weights
+    matrix = open_backend("cuda").kernel_matrix(layout(X), kernel, None)
+    products = [Product(each[:20], each, weights), Product(each[:3], each[:70], weights[:70])]
+    found = matrix.multiply(products, precision)
+    assert_allclose(found[0], expected, atol=1e-4)
+    assert_allclose(found[1], reference.gram(kernel, X[:3], X[:70]) @ weights[:70], atol=1e-4)
+    model = Expansion(kernel, layout(X), 1, each, 0 * each, weights)
+    values = open_backend("cuda").evaluator(model, precision)(layout(X[:20]))
+    assert_allclose(values.ravel(), expected, atol=1e-4)
+    assert min(np.prod(grids[name]) for name in ("update", "predict")) >= 7
+
+
+@pytest.mark.usefixtures("small_working_set")
+@pytest.mark.parametrize("make", [SVR, NuSVR])
+def test_regression_computes_each_row_once_in_an_update(emulate, make):
+    device, X, leaders = emulate(), blobs(300, 3)[0], []
+    run = device._run
+
+    def run_and_count(program, kernel, *rest):
+        run(program, kernel, *rest)
+        if kernel == "pair_up":
+            stretches, order, *_, counts = (each._bytes.view(np.int32) for each in rest[-1])
+            rows = order[stretches[0] :][: stretches[1]] % 300
+            leaders.append((counts[0], len(set(rows.tolist())), len(rows)))
+
+    device._run, y = run_and_count, np.sin(X[:, 0])
+    assert_exact(make(device="cuda").fit(X, y), X, y)
+    found, distinct, variables = np.transpose(leaders)
+    assert (found == distinct).all()
+    assert {300, 600} <= {*found, *variables} != {300, 600}  # the whole problem, and some levels

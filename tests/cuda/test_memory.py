@@ -77,5 +77,5 @@ def test_a_chunk_goes_up_before_the_last_one_is_fetched(emulate):
         Expansion(KERNELS["rbf"], X[:10], 10, each, each, each), np.float64
     )(X)
     log = device.traffic()
-    following = [log[k + 1][0] for k, entry in enumerate(log) if entry[1] == "predict"]
+    following = [log[k + 1][0] for k, entry in enumerate(log) if entry[1] == "sum_decisions"]
     assert following[:-1] == ["upload"] * (len(following) - 1) != []

@@ -20,6 +20,7 @@ from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.protocol import Product
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 from gpusvm.solver.solve import Settings, Solver
 from tests.support import KERNELS, assert_exact, blobs, documents, exact_state, random_state_of
 
@@ -105,6 +106,30 @@ def tensor_cores_and_stored_rows(monkeypatch):
         assert_allclose(found, reference.gram(kernel, X, X[::5]) @ ones, atol=1e-4)
 
 
+def regression_in_slices(monkeypatch):
+    """Twins that shrinking parts, and updates with too few rows to fill the card."""
+    monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 96)
+    monkeypatch.setattr("gpusvm.backends.cuda.values.slice_count", lambda *_: 3)
+    X = blobs(101, 2)[0]
+    model = SVR(device="cuda", epsilon=0.2).fit(X, y := np.sin(X[:, 0]))
+    assert_exact(model, X, y)
+
+
+def votes_and_probabilities(monkeypatch):
+    """Warps take several rows each, and lanes several classes."""
+    monkeypatch.setattr("gpusvm.backends.cuda.readout._COUPLING_WARPS", 0)
+    X, rng, backend = blobs(19, 3)[0], np.random.default_rng(0), open_backend("cuda")
+    terms = np.nonzero(rng.random((19, 561)) < 0.1)
+    model = Expansion(KERNELS["rbf"], X, 561, *terms, rng.normal(size=len(terms[0])))
+    for kind in (WINNERS, SCORES, PROBABILITIES):
+        readout = Readout(kind, 34, rng.normal(size=(2, 561)))
+        found = backend.evaluator(model, np.float64).read(X, readout).result
+        assert_allclose(found, readout(reference.evaluate(model, X)), atol=1e-9)
+    given = np.array([0, 2, 19]), X[:, 0].copy(), X[:, 1] > 0, rng.random((2, 2))
+    found, expected = (each.logistic_pass(*given)(*X[:2, :2]) for each in (backend, reference))
+    assert_allclose(found, expected)
+
+
 def precomputed_fit(monkeypatch):
     X, y = blobs(67, 3)
     K = (X @ X.T).astype(np.float32)
@@ -117,7 +142,7 @@ def precomputed_fit(monkeypatch):
 
 def linear_models(monkeypatch):
     monkeypatch.setattr(memory, "_SMALL", 0)
-    for X, y in (blobs(531, 5), documents(70, 300)):
+    for X, y in (blobs(531, 5, n_classes=3), documents(70, 300)):
         ours, on_cpu = (LinearSVC(device=device).fit(X, y) for device in ("cuda", "cpu"))
         assert_allclose(ours.coef_, on_cpu.coef_, atol=1e-3)
 
@@ -137,6 +162,8 @@ SCENARIOS = [
     sparse_fit_and_prediction,
     tensor_cores_and_stored_rows,
     precomputed_fit,
+    regression_in_slices,
+    votes_and_probabilities,
     linear_models,
     rows_on_the_device,
     float32_fit_with_levels,

@@ -43,6 +43,7 @@ def test_each_program_has_a_check_that_runs_its_kernels(examined, monkeypatch):
     assert set(CHECKS) == {each.file for each in all_programs([device.tuning.tensor_tile])}
     assert {each for each, _ in ran} == set(programs)
     assert set(threads) == {kernel for each in programs for kernel in each.signatures()}
+    del threads["narrow"]  # it is written for one warp
     assert min(threads.values()) > 32  # or the code that joins warps would go untried
 
 
@@ -107,7 +108,7 @@ def test_what_has_a_substitute_is_switched_off(examined, monkeypatch, right, wro
         ("solve.cu", "with_up.at[k] - with_down.at[k]", "with_up.at[k]", "solution"),
         ("solve.cu", "listened = min(lane, last_warp)", "listened = 0", "(solution|bounds)"),
         ("gram.cu", "lane < column.count &&", "lane < column.count - 1 &&", "kernel values"),
-        ("residuals.cu", "pull[r] *= curvature[r]", "pull[r] *= 1", "sums"),
+        ("residuals.cu", "given[r] * factors[r]", "given[r]", "sums"),
     ],
 )
 def test_anything_else_rules_the_card_out(examined, file, right, wrong, cause):

@@ -19,6 +19,7 @@
     else return __builtin_##name arguments;                                           \
   }
 MATHS(exp, (a), T a)
+MATHS(log1p, (a), T a)
 MATHS(fabs, (a), T a)
 MATHS(tanh, (a), T a)
 MATHS(fmax, (a, b), T a, T b)

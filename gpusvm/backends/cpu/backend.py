@@ -2,20 +2,21 @@
 
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.linear import CpuDesign
+from gpusvm.backends.cpu.logistic import logistic_pass
 from gpusvm.backends.cpu.matrix import CpuMatrix
 from gpusvm.backends.cpu.threads import thread_count
-from gpusvm.backends.memory import available_bytes
+from gpusvm.backends.memory import ALWAYS_THERE, available_bytes
 from gpusvm.core.arrays import Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 
 _BYTES_PER_ROW = 200
-_ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
 
 
 class CpuBackend:
     name = "cpu"
+    logistic_pass = staticmethod(logistic_pass)
 
     @property
     def breadth(self) -> int:
@@ -23,7 +24,7 @@ class CpuBackend:
 
     def shortfall(self, X: Matrix, is_table: bool) -> str | None:
         needed = (0 if is_table else 12 * X.size) + _BYTES_PER_ROW * X.shape[0]
-        if needed < _ALWAYS_THERE or needed <= (available := available_bytes()):
+        if needed < ALWAYS_THERE or needed <= (available := available_bytes()):
             return None
         return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 

@@ -5,20 +5,23 @@ from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare, value_cost
 from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
+from gpusvm.backends.cpu.readout import read_panels
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
 from gpusvm.backends.cpu.values import READ_COST
+from gpusvm.backends.protocol import Evaluator
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.readout import Reading, Readout, joined, read_on_host
 
 _CHUNK_ELEMENTS = 1 << 17  # prepared rows and their outputs stay in the second-level cache
 _FEW_ROWS = 6
 _WORTH_SWAPPING = 2e4  # multiply-adds a row; below it, one more loop is not worth its loading
 
 
-class CpuEvaluator:
+class CpuEvaluator(Evaluator):
     def __init__(self, expansion: Expansion, precision: Precision) -> None:
         vectors = expansion.vectors
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
@@ -27,36 +30,46 @@ class CpuEvaluator:
         listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
         self._points = prepare(vectors, self._columns, self._origin, precision, listed)
         self._runs = expansion.runs(STRIP, precision)
+        self._intercepts, factors = expansion.offsets(), expansion.error_factors
+        self._error_factors: Array = (np.empty((0, 2)) if factors is None else factors).astype(
+            precision
+        )
         self._precision, self._lanes = precision, lanes_of(precision)
         self._row_cost = vectors.shape[0] * value_cost(self._points) + len(self._runs.slots)
 
-    def __call__(self, X: Matrix) -> Array:
+    def read(self, X: Matrix, readout: Readout) -> Reading:
         if X.shape[0] <= self._lanes:
-            return np.ascontiguousarray(self._evaluate(X))
-        out = np.empty((X.shape[0], self._n_outputs))
+            return self._read(X, readout)
         width = X.nnz // X.shape[0] if issparse(X) else X.shape[1]
         chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
+        parts: dict[int, Reading] = {}
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
-                b = min(a + chunk, stop)
-                out[a:b] = self._evaluate(X[a:b])
+                parts[a] = self._read(X[a : min(a + chunk, stop)], readout, in_bulk=True)
 
-        share(run, X.shape[0], X.shape[0] * self._row_cost, self._lanes)
-        return out
+        cost = self._row_cost + (readout.n_classes**3 if readout.sigmoids.size else 0)
+        share(run, X.shape[0], X.shape[0] * cost, self._lanes)
+        return joined([parts[start] for start in sorted(parts)])
 
-    def _evaluate(self, X: Matrix) -> Array:
-        rows = np.arange(X.shape[0], dtype=np.int32)
-        row_points = prepare(X, rows, self._origin, self._precision, self._points.listed)
-        if len(rows) <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not self._points.listed:
-            return self._evaluate_few(row_points, rows)
-        sums = np.zeros((-(-X.shape[0] // self._lanes), self._n_outputs, self._lanes))
-        tile, points = new_tile(row_points), self._points
-        add_expansion(tile, self._kernel, row_points, rows, points, self._columns, self._runs, sums)
-        return sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[: X.shape[0]]
+    def _read(self, X: Matrix, readout: Readout, in_bulk: bool = False) -> Reading:
+        n_rows, points, factors = X.shape[0], self._points, self._error_factors
+        rows = np.arange(n_rows, dtype=np.int32)
+        row_points = prepare(X, rows, self._origin, self._precision, points.listed)
+        if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
+            return read_on_host(readout, *self._evaluate_few(row_points, rows))
+        sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
+        errors, tile = np.zeros(len(sums) * self._lanes), new_tile(row_points)
+        model = points, self._columns, self._runs, factors
+        add_expansion(tile, self._kernel, row_points, rows, *model, sums, errors)
+        sums += self._intercepts[:, None]
+        if in_bulk and readout.over_many_pairs and np.isfinite(sums).all():
+            return Reading(read_panels(readout, sums)[:n_rows], errors[:n_rows])
+        values = sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[:n_rows]
+        return read_on_host(readout, np.ascontiguousarray(values), errors[:n_rows])
 
-    def _evaluate_few(self, row_points: Points, rows: Array) -> Array:
-        """The vectors go in the panels, since the rows are too few to fill one."""
+    def _evaluate_few(self, row_points: Points, rows: Array) -> tuple[Array, Array | float]:
+        """The values and squared errors of rows too few to fill a panel, so vectors fill it."""
         kernel, points, columns, lanes = self._kernel, self._points, self._columns, self._lanes
         values: Array = np.empty((len(rows), round_up(len(columns), lanes)), self._precision)
         flat, at = values.ravel(), np.arange(0, values.size, values.shape[1])
@@ -69,4 +82,10 @@ class CpuEvaluator:
         share(run, len(columns), points.values.nbytes * READ_COST, lanes)
         out = np.zeros((len(rows), self._n_outputs))
         add_expansion_of_values(values, self._runs, out)
-        return out
+        out += self._intercepts
+        if not len(self._error_factors):
+            return out, 0.0
+        base, slope = self._error_factors.T
+        with np.errstate(over="ignore", invalid="ignore"):  # a far-off row is then not safe
+            errors = values[:, : len(base)] * (base + slope * row_points.norms[:, None])
+            return out, np.einsum("ij,ij->i", errors, errors)

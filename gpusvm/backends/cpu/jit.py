@@ -26,6 +26,7 @@ _SOURCES = [
     _PACKAGE / "core/kernel.py",
     _PACKAGE / "core/loss.py",
     _PACKAGE / "core/expansion.py",
+    _PACKAGE / "core/readout.py",
 ]
 _FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 

@@ -45,6 +45,13 @@ def _exp2(x: Vector, like: Array) -> Vector:
 
 
 @inlined
+def falling_logistic(x: Vector, like: Array) -> Vector:
+    """1 / (1 + eˣ)."""
+    faded = _exp2(maximum(x, 0.0 - x) * -_LOG2_E, like)
+    return if_above(x, 0.0, faded, 1.0) / (1.0 + faded)
+
+
+@inlined
 def _power(base: Vector, exponent: int, like: Array) -> Vector:
     result = splat(like, 1.0)
     while exponent > 0:
@@ -93,4 +100,6 @@ def apply_kernel(
         for c in range(len(columns)):
             shared = load(strip, c * lanes)
             either = lane_norms + norms[columns[c]] - shared
-            store(strip, c * lanes, if_above(either, 0.0, shared / either, 1.0))
+            value = if_above(either, 0.0, shared / either, 1.0)
+            # A row so long that its square overflows has next to nothing in common with a vector.
+            store(strip, c * lanes, if_above(math.inf, either, value, 0.0))

@@ -1,6 +1,7 @@
 """The linear models' passes over the data, on the CPU."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpusvm.backends.cpu import linear_loops as loops
 from gpusvm.backends.cpu.linear_products import project, row_cost
 from gpusvm.backends.cpu.points import mostly_zero, prepare
 from gpusvm.backends.cpu.threads import share_each, share_sums, thread_count
+from gpusvm.backends.protocol import Line, Solving
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.loss import Loss
@@ -28,11 +30,20 @@ class CpuDesign:
     def residuals(self, targets: Array, costs: Array) -> "CpuResiduals":
         return CpuResiduals(self, targets, costs)
 
-    def run_each(self, solve: Callable[[int], object], count: int) -> None:
+    def run_each(self, solve: Callable[[int], Solving], count: int) -> None:
         large = count > 1 and len(self.rows) * row_cost(self.points) > _LARGE_PASS
         uses_blas = not self.points.listed and self.points.n_features >= _BLAS_WIDTH
         threads = thread_count() if large and not uses_blas else 1
-        share_each(solve, count, threads if 2 * count > threads else 1)
+        error_handling = np.geterr()  # other threads have their own
+
+        def finish(problem: int) -> None:
+            """Here a call gives its result at once."""
+            solving, result = solve(problem), None
+            with np.errstate(**error_handling), suppress(StopIteration):
+                while True:
+                    result = solving.send(result)
+
+        share_each(finish, count, threads if 2 * count > threads else 1)
 
 
 class CpuResiduals:
@@ -79,17 +90,18 @@ class CpuResiduals:
                 active = rows[:0]
         if loss.kinked:
             self.anchor()
-        self.aim(w)
+        self._aim(w)
         self._lines.z[:] = self._lines.direction
         # A small problem is worth finishing to the last digits.
         return w, visits // max(len(rows), 1), settled and len(rows) * self._row_cost > _LARGE_PASS
 
-    def aim(self, direction: Array) -> None:
+    def _aim(self, direction: Array) -> None:
         along = project(self._points, self._rows, direction)
         np.add(along, self._bias * direction[-1], out=self._lines.direction)
 
-    def slope(self, step: float, loss: Loss) -> tuple[float, float]:
-        return loops.slope(self._lines, loss, step)
+    def search(self, direction: Array, loss: Loss, line: Line) -> float:
+        self._aim(direction)
+        return loops.search(self._lines, loss, line)
 
     def advance(self, step: float, loss: Loss) -> tuple[Array, float, float]:
         total_loss, gap = loops.advance(self._lines, loss, step)

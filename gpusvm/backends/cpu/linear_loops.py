@@ -7,6 +7,7 @@ import numpy as np
 from gpusvm.backends.cpu.jit import compiled, inlined, reordered
 from gpusvm.backends.cpu.linear_products import add_row, dot_row, prefetch_row
 from gpusvm.backends.cpu.points import Points
+from gpusvm.backends.protocol import LINE_REDUCTION, LINE_STEPS, Line
 from gpusvm.core.arrays import Array
 from gpusvm.core.loss import Loss
 
@@ -49,8 +50,18 @@ def _slope_sums(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
 
 
 @compiled
-def slope(lines: Lines, loss: Loss, step: float) -> tuple[float, float]:
-    return _slope_sums(lines, loss, step)
+def search(lines: Lines, loss: Loss, line: Line) -> float:
+    step, low, high = 1.0, 0.0, np.inf
+    for _ in range(LINE_STEPS):
+        first, second = _slope_sums(lines, loss, step)
+        slope = line.along + step * line.length + first
+        if not abs(slope) > LINE_REDUCTION * abs(line.first_slope) or line.length == 0:
+            return step
+        low, high = (step, high) if slope < 0 else (low, step)
+        step -= slope / (line.length + second)
+        if not low < step < high:
+            step = (low + high) / 2 if high < np.inf else 2 * low
+    return low
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import compiled
+from gpusvm.backends.cpu.jit import compiled, inlined
 from gpusvm.backends.cpu.kernel_function import apply_kernel
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
@@ -12,6 +12,7 @@ from gpusvm.backends.cpu.simd import (
     fma,
     lane_count,
     load,
+    maximum,
     prefetch,
     splat,
     store,
@@ -174,14 +175,21 @@ def add_expansion(
     points: Points,
     columns: Array,
     runs: Runs,
+    error_factors: Array,
     out: Array,
+    squared_errors: Array,
 ) -> None:
-    """Add an expansion's values to out, which is (panels, outputs, lanes) float64."""
+    """Add an expansion's values to out, which is (panels, outputs, lanes) float64.
+
+    ``error_factors`` may be empty. ``squared_errors`` is by row, and padded to whole vectors.
+    """
     lanes = lane_count(tile.strip)
     for panel in range(len(out)):
         load_panel(tile, row_points, rows[panel * lanes :])
         for block in range(len(runs.block_starts) - 1):
             fill_strip(tile, kernel, points, columns[block * STRIP : (block + 1) * STRIP])
+            if len(error_factors):
+                _add_errors(tile, error_factors[block * STRIP :], squared_errors[panel * lanes :])
             for run in range(runs.block_starts[block], runs.block_starts[block + 1]):
                 stop = runs.term_starts[run + 1]
                 for part in range(runs.term_starts[run], stop, TERMS):
@@ -190,6 +198,18 @@ def add_expansion(
                         value = load(tile.strip, runs.slots[term] * lanes)
                         sums = fma(value, runs.weights[term], sums)
                     add_to_float64(out[panel], runs.outputs[run] * lanes, sums)
+
+
+@inlined
+def _add_errors(tile: Tile, factors: Array, out: Array) -> None:
+    norms, sums = load(tile.norms, 0), splat(tile.strip, 0.0)
+    for c in range(min(STRIP, len(factors))):
+        value = load(tile.strip, c * lane_count(tile.strip))
+        error = value * fma(norms, factors[c, 1], factors[c, 0])
+        # Squares of tiny errors would be subnormal numbers, which are slow.
+        error = maximum(error, 1e-15)
+        sums = fma(error, error, sums)
+    add_to_float64(out, 0, sums)
 
 
 @compiled

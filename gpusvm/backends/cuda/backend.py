@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from gpusvm.backends import reference
 from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.linear import CudaDesign
+from gpusvm.backends.cuda.logistic import logistic_pass
 from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.products import multiply
 from gpusvm.backends.cuda.shared import SharedRows
@@ -53,6 +55,14 @@ class CudaBackend:
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CudaEvaluator:
         return CudaEvaluator(self._device, expansion, precision)
+
+    def logistic_pass(
+        self, offsets: Array, values: Array, first: Array, targets: Array
+    ) -> Callable[[Array, Array], Array]:
+        try:
+            return logistic_pass(self._device, offsets, values, first, targets)
+        except MemoryError:  # stored kernel values may have filled the card
+            return reference.logistic_pass(offsets, values, first, targets)
 
     def resident(self, X: Matrix) -> Matrix:
         if not isinstance(X, np.ndarray) or X.nbytes > self._device.free_bytes() // 2:

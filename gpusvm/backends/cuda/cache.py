@@ -7,6 +7,7 @@ import numpy as np
 from gpusvm.backends.cuda.device import Buffer, Device, Launch
 from gpusvm.backends.cuda.points import Points
 from gpusvm.backends.cuda.programs import record
+from gpusvm.backends.cuda.slices import slice_count
 from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.core.arrays import Precision, round_up
 from gpusvm.core.kernel import Kernel
@@ -41,7 +42,8 @@ class RowCache:
         }
         stored = {"kernel": kernel, "table": self.table, "pitch": self.pitch, "n_rows": n_rows}
         values, tile = {**points._asdict(), **self.arguments, **stored}, points.tile
-        shape = (-(-n_rows // tile.rows), 1), tile.threads
+        down, across = -(-n_rows // tile.rows), -(-capacity // tile.columns)
+        shape = (down, slice_count(device.card, down, across)), tile.threads
         self.store_rows: Launch = device.bind(
             "store_rows", *shape, values, points.variant, tile.shared_bytes
         )

@@ -6,6 +6,7 @@ a job compiles nothing for the sake of a check, and a failure is laid to the rig
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,17 +17,29 @@ from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.cache import RowCache
 from gpusvm.backends.cuda.device import Device, Launch
-from gpusvm.backends.cuda.points import PlacedRows, Points
-from gpusvm.backends.cuda.programs import Variant
+from gpusvm.backends.cuda.logistic import logistic_pass
+from gpusvm.backends.cuda.points import THREADS, PlacedRows, Points
+from gpusvm.backends.cuda.programs import Variant, record
+from gpusvm.backends.cuda.readout import start_readout
 from gpusvm.backends.cuda.tuning import CHUNK
-from gpusvm.backends.cuda.values import ComputedValues, Jobs, TableValues, Values, job_buffers, run
+from gpusvm.backends.cuda.values import (
+    NO_TWINS,
+    ComputedValues,
+    Jobs,
+    TableValues,
+    Values,
+    job_buffers,
+    jobs_end_to_end,
+    run,
+)
 from gpusvm.backends.cuda.workspace import CudaWorkspace
-from gpusvm.backends.protocol import BANDS, Level, Product, Task
+from gpusvm.backends.protocol import BANDS, Level, Line, Product, Solving, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, RBF, SIGMOID, TANIMOTO, Kernel
 from gpusvm.core.loss import Loss
 from gpusvm.core.problem import Batch, State
+from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 
 Check = Callable[[Device, Variant], None]
 CHECKS: dict[str, Check] = {}
@@ -162,9 +175,12 @@ def _predict(device: Device, variant: Variant) -> None:
     for kernel, size in _kernels(variant):
         vectors, outputs = np.nonzero(np.arange(size * 3).reshape(size, 3) % 4)
         model = Expansion(kernel, X[:size], 3, vectors, outputs, np.cos(np.arange(len(vectors))))
-        given = replace(model, vectors=form(model.vectors))
-        found = CudaBackend(device).evaluator(given, variant.real)(form(X[:21]))
-        expected, tolerance = reference.evaluate(model, X[:21]), 10 * _TOLERANCE[variant.real]
+        factors = np.tile([0.1, 0.0], (size, 1))
+        given = replace(model, vectors=form(model.vectors), error_factors=factors)
+        reading = CudaBackend(device).evaluator(given, variant.real).read(form(X[:21]), Readout())
+        errors = np.square(0.1 * reference.gram(kernel, X[:21], X[:size])).sum(axis=1)
+        found, expected = np.column_stack(reading), np.c_[reference.evaluate(model, X[:21]), errors]
+        tolerance = 10 * _TOLERANCE[variant.real]
         assert_allclose(found, expected, 0, tolerance, err_msg="wrong prediction")
 
 
@@ -178,12 +194,78 @@ def _residuals(device: Device, variant: Variant) -> None:
     loss, w, design = Loss(False, True), np.linspace(-2, 2, 41), np.c_[X, np.ones(_ROWS)]
     beta, curved, losses, _ = reference.linear_rows(loss, design @ w, targets, np.zeros(_ROWS))
     hessian = design.T * (costs * curved) @ design
-    residuals = CudaBackend(device).linear_design(X, 1.0).residuals(targets, costs)
-    residuals.aim(w)
-    pull, total, _ = residuals.advance(1.0, loss)
-    found = np.r_[pull, total, residuals.curvature_times(w), residuals.curvature_matrix().ravel()]
-    expected = np.r_[design.T @ (costs * beta), costs @ losses, hessian @ w, hessian.ravel()]
-    assert_allclose(found, expected, 1e-9, 1e-9, err_msg="wrong sums")
+    on_device = CudaBackend(device).linear_design(X, 1.0)
+
+    def take_a_step(_: int) -> Solving:
+        residuals = on_device.residuals(targets, costs)
+        line = Line((costs * beta) @ design @ w / 2 - 2, 1.0, 1e-9)  # it is least at w
+        step = yield residuals.search(w / 2, loss, line)
+        pull, total, _gap = yield residuals.advance(2.0, loss)
+        bent, matrix = (yield residuals.curvature_times(w)), (yield residuals.curvature_matrix())
+        found = np.r_[step, pull, total, bent, matrix.ravel()]
+        expected = np.r_[2, design.T @ (costs * beta), costs @ losses, hessian @ w, hessian.ravel()]
+        assert_allclose(found, expected, 1e-9, 1e-9, err_msg="wrong sums")
+
+    on_device.run_each(take_a_step, 2)
+
+
+@_checks("slices.cu")
+def _slices(device: Device, variant: Variant) -> None:
+    sums, order = np.cos(np.arange(2 * 41 * 5.0)).reshape(2, 41, 5), np.arange(41, dtype=np.int32)
+    given = {"out": sums, "partials": sums, "intercepts": np.arange(40.0), "order": order}
+    given |= {"f": np.ones(41), "jobs": jobs_end_to_end([41], [70])}
+    values: dict[str, Any] = {name: device.upload(array) for name, array in given.items()}
+    values |= {"decisions": device.empty(200, float), "squared_errors": device.empty(5, float)}
+    values |= {
+        **NO_TWINS,
+        "slices": 2,
+        "n_outputs": 40,
+        "n_rows": 5,
+        "width": 64,
+        "slice_pitch": 41,
+    }
+    for kernel in ("sum_decisions", "add_slices"):
+        device.launch(kernel, (1, 1), THREADS, values)
+    found = [device.download(values[name]) for name in ("decisions", "squared_errors", "f")]
+    totals, parts = sums.sum(axis=0), sums.ravel()[:82].reshape(2, 41)
+    expected = [(totals[:40].T + np.arange(40)).ravel(), totals[40], 1 + parts.sum(axis=0)]
+    assert_allclose(np.concatenate(found), np.concatenate(expected), 1e-12, err_msg="wrong sums")
+
+
+@_checks("twins.cu")
+def _twins(device: Device, variant: Variant) -> None:
+    order = np.random.default_rng(0).permutation(400).astype(np.int32)
+    stretch, own = np.array([(50, 300, 200, 200)], record("Stretch")), order[50:350]
+    values = {name: device.empty(400, np.int32) for name in ("left_out", *NO_TWINS)}
+    values |= {"order": device.upload(order), "stretches": device.upload(stretch)}
+    device.launch("pair_up", (1, 1), 128, values)
+    (count,) = device.download(values["n_leaders"], 1)
+    leaders, followers = (device.download(values[k])[50:][:count] for k in ("leaders", "followers"))
+    assert_array_equal(np.sort(leaders % 200), np.unique(own % 200), "wrong leaders")
+    assert_array_equal(
+        followers, np.where(np.isin(leaders + 200, own), leaders + 200, -1), "wrong twins"
+    )
+
+
+@_checks("readout.cu")
+def _readout(device: Device, variant: Variant) -> None:
+    random, n_classes, n_pairs = np.random.default_rng(0), 34, 561
+    decisions = random.normal(size=(9, n_pairs)).round(1)
+    for kind in (WINNERS, SCORES, PROBABILITIES):
+        readout = Readout(kind, n_classes, random.normal(size=(2, n_pairs)))
+        found = device.download(start_readout(device, readout, device.upload(decisions), 9))
+        assert_allclose(found, readout(decisions).ravel(), 1e-9, err_msg="wrong votes or coupling")
+
+
+@_checks("logistic.cu")
+def _logistic(device: Device, variant: Variant) -> None:
+    random = np.random.default_rng(0)
+    given = np.array([0, 9, 700]), random.normal(size=700), random.random(700) < 0.3
+    targets, sigmoids = random.random((2, 2)), random.normal(size=(2, 2))
+    found = logistic_pass(device, *given, targets)(*sigmoids)
+    assert_allclose(
+        found, reference.logistic_pass(*given, targets)(*sigmoids), 1e-9, err_msg="wrong sums"
+    )
 
 
 def _rows(layout: str) -> Array:

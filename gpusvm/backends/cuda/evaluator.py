@@ -1,23 +1,42 @@
 """Prediction on a GPU."""
 
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Buffer, Device
+from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.first_use import for_tensor_prediction
-from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
+from gpusvm.backends.cuda.points import (
+    THREADS,
+    PlacedRows,
+    Points,
+    bytes_per_point,
+    suits_tensor_cores,
+    warp_grid,
+)
+from gpusvm.backends.cuda.readout import start_readout
+from gpusvm.backends.cuda.slices import slice_count
+from gpusvm.backends.protocol import Evaluator
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.readout import (
+    PLAIN,
+    WINNERS,
+    Reading,
+    Readout,
+    joined,
+    read_on_host,
+)
 
 _BLOCKS_PER_MULTIPROCESSOR = 4  # in a chunk
 _BYTES_PER_TERM = 24
 _LEAST_CHUNK_BYTES = 1 << 23  # a smaller copy is not worth hiding
+_VALUES_ON_THE_HOST = 1 << 22
 
 
-class CudaEvaluator:
+class CudaEvaluator(Evaluator):
     """Keeps the model on the device, or if it is too large takes it there in parts on each call."""
 
     def __init__(self, device: Device, expansion: Expansion, precision: Precision) -> None:
@@ -25,7 +44,7 @@ class CudaEvaluator:
         self._origin = expansion.kernel.origin(expansion.vectors)
         self._whole: _PlacedModel | None = None
 
-    def __call__(self, X: Matrix) -> Array:
+    def read(self, X: Matrix, readout: Readout) -> Reading:
         vectors = self._expansion.vectors
         n_vectors, n_terms = vectors.shape[0], len(self._expansion.term_vectors)
         each = bytes_per_point(vectors, self._real) + _BYTES_PER_TERM * n_terms // n_vectors
@@ -33,14 +52,25 @@ class CudaEvaluator:
         while True:
             try:
                 if span < n_vectors:
-                    parts = (self._part(first, first + span) for first in range(0, n_vectors, span))
-                    return reduce(np.add, (self._place(part)(X) for part in parts))
+                    return self._read_in_parts(X, readout, span)
                 self._whole = self._whole or self._place(self._expansion)
-                return self._whole(X)
+                return self._whole.read(X, readout)
             except MemoryError:
                 if span == 1:
                     raise
             self._whole, span = None, max(min(span, n_vectors) // 2, 1)
+
+    def _read_in_parts(self, X: Matrix, readout: Readout, span: int) -> Reading:
+        whole, readings = self._expansion, []
+        step = max(_VALUES_ON_THE_HOST // whole.n_outputs, 1)
+        for rows in (X[top : top + step] for top in range(0, X.shape[0], step)):
+            values, errors = whole.offsets(), np.zeros(1)
+            for first in range(0, whole.vectors.shape[0], span):
+                part = self._place(self._part(first, first + span)).read(rows, PLAIN)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values, errors = values + part.result, errors + part.squared_errors
+            readings.append(read_on_host(readout, values, errors))
+        return joined(readings)
 
     def _place(self, expansion: Expansion) -> "_PlacedModel":
         return _PlacedModel(self._device, expansion, self._real, self._origin)
@@ -49,31 +79,58 @@ class CudaEvaluator:
         whole = self._expansion
         own = (first <= whole.term_vectors) & (whole.term_vectors < stop)
         terms = whole.term_vectors[own] - first, whole.term_outputs[own], whole.term_weights[own]
-        return Expansion(whole.kernel, whole.vectors[first:stop], whole.n_outputs, *terms)
+        factors = None if whole.error_factors is None else whole.error_factors[first:stop]
+        vectors = whole.vectors[first:stop]
+        return Expansion(whole.kernel, vectors, whole.n_outputs, *terms, error_factors=factors)
 
 
 class PlacedTerms:
     """An expansion whose vectors have been prepared as ``points``."""
 
     def __init__(self, device: Device, points: Points, expansion: Expansion) -> None:
-        self._device, runs = device, expansion.runs(points.tile.columns, points.variant.real)
+        real, factors = points.variant.real, expansion.error_factors
+        self._device, runs = device, expansion.runs(points.tile.columns, real)
         self._model: dict[str, Any] = {
             **points._asdict(),
             **{name: device.upload(array) for name, array in runs._asdict().items()},
+            "intercepts": device.upload(expansion.offsets()),
+            "error_factors": None if factors is None else device.upload(factors.astype(real)),
             "kernel": expansion.kernel,
             "n_vectors": points.norms.size,
             "n_outputs": expansion.n_outputs,
         }
 
-    def start(self, rows: Points) -> Buffer:
-        """Where the (outputs, rows) values will be."""
-        n_rows, tile, variant = rows.norms.size, rows.tile, rows.variant
-        out = self._device.empty(self._model["n_outputs"] * n_rows, np.float64)
-        given = {f"row_{name}": value for name, value in rows._asdict().items()}
-        arguments = {**self._model, **given, "n_rows": n_rows, "out": out}
-        grid, shared_bytes = (-(-n_rows // tile.rows), 1), tile.prediction_bytes(variant.real)
-        self._device.launch("predict", grid, tile.threads, arguments, variant, shared_bytes)
-        return out
+    def start(self, rows: Points, readout: Readout = PLAIN) -> Callable[[], Reading]:
+        """Queues the work, and returns what waits for it."""
+        device, n_rows, n_outputs = self._device, rows.norms.size, self._model["n_outputs"]
+        tile, variant = rows.tile, rows.variant
+        down, across = -(-n_rows // tile.rows), -(-self._model["n_vectors"] // tile.columns)
+        slices = slice_count(device.card, down, across)
+        if slices > 1:
+            slices = max(min(slices, device.free_bytes() // (32 * (n_outputs + 1) * n_rows)), 1)
+        values = {
+            **self._model,
+            **{f"row_{name}": value for name, value in rows._asdict().items()},
+            "n_rows": n_rows,
+            "slices": slices,
+            "out": device.empty(slices * (n_outputs + 1) * n_rows, np.float64),
+            "decisions": device.empty(n_rows * n_outputs, np.float64),
+            "squared_errors": device.empty(n_rows, np.float64),
+        }
+        shared_bytes = tile.prediction_bytes(variant.real)
+        device.launch("predict", (down, slices), tile.threads, values, variant, shared_bytes)
+        device.launch("sum_decisions", (warp_grid(n_rows), 1), THREADS, values)
+        result, on_device = values["decisions"], readout.over_many_pairs
+        if on_device:
+            result = start_readout(device, readout, result, n_rows)
+
+        def fetch() -> Reading:
+            found, errors = device.download(result), device.download(values["squared_errors"])
+            if not on_device:
+                return read_on_host(readout, found.reshape(n_rows, n_outputs), errors)
+            return Reading(found if readout.kind == WINNERS else found.reshape(n_rows, -1), errors)
+
+        return fetch
 
 
 class _PlacedModel:
@@ -88,34 +145,34 @@ class _PlacedModel:
         points = self._prepare(PlacedRows(device, vectors, kept=False))
         self._tile, self._terms = points.tile, PlacedTerms(device, points, expansion)
 
-    def __call__(self, X: Matrix) -> Array:
+    def read(self, X: Matrix, readout: Readout) -> Reading:
         device, n_rows = self._device, X.shape[0]
-        row_bytes = 3 * bytes_per_point(X, np.float64) + 8 * self._n_outputs
+        row_bytes = 3 * bytes_per_point(X, np.float64) + 16 * (self._n_outputs + 2)
         filling = _BLOCKS_PER_MULTIPROCESSOR * device.card.multiprocessors * self._tile.rows
         wanted = filling * -(-_LEAST_CHUNK_BYTES // (filling * row_bytes))
         chunk = max(min(wanted, device.free_bytes() // 2 // row_bytes, n_rows), 1)
-        parts: list[Array] = []
+        parts: list[Reading] = []
         while True:
             try:
-                self._evaluate(X, chunk, parts)
-                return np.concatenate(parts)
+                self._evaluate(X, readout, chunk, parts)
+                return joined(parts)
             except MemoryError:
                 if chunk == 1:
                     raise
             chunk //= 2
 
-    def _evaluate(self, X: Matrix, chunk: int, parts: list[Array]) -> None:
+    def _evaluate(self, X: Matrix, readout: Readout, chunk: int, parts: list[Reading]) -> None:
         """Add the rows that ``parts`` lacks. A chunk goes up while the one before is computed."""
-        device, done = self._device, sum(map(len, parts))
+        device, done = self._device, sum(len(each.result) for each in parts)
         placed = PlacedRows(device, X[done : done + chunk])
         for start in range(done + chunk, X.shape[0] + chunk, chunk):
             rows = self._prepare(placed)
-            out = self._terms.start(rows)
+            fetch = self._terms.start(rows, readout)
             spent = placed  # to free memory is to wait for the device, so not yet
             if start < X.shape[0]:
                 placed = PlacedRows(device, X[start : start + chunk])
-            parts.append(device.download(out).reshape(self._n_outputs, -1).T)
-            del rows, out, spent
+            parts.append(fetch())
+            del rows, fetch, spent
 
     def _prepare(self, placed: PlacedRows) -> Points:
         return placed.prepare(self._origin, self._real, None, self._tensor_tile)

@@ -25,6 +25,8 @@ def for_rounds(
     steps = _programs(["solve.cu", "report.cu"], Variant(real))
     if real is np.float32:  # smaller problems take no rounds, and are solved in float64
         steps += _programs(["select.cu", "levels.cu"], Variant(real))
+    if kernel.kind != LINEAR:
+        steps += _programs(["slices.cu"], Variant())
     if kernel.kind == PRECOMPUTED:
         return steps + [
             program_of("stored.cu", Variant(each, X.dtype.type)) for each in _both(real)
@@ -58,11 +60,11 @@ def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Progra
     if kind == "passes":
         return _on(X, np.float64, None, "linear.cu", "residuals.cu")
     if kind == "prediction" and columns <= _FEW_VECTORS:
-        return _on(X, np.float64, None, "predict.cu")
+        return _on(X, np.float64, None, "predict.cu", "slices.cu")
     tile = tuning.prediction_tile if kind == "prediction" else tuning.tensor_tile
     tile = tile if suits_tensor_cores(X, kernel, np.float32) else None
     if kind == "prediction":
-        return _on(X, np.float32, tile, "predict.cu")
+        return _on(X, np.float32, tile, "predict.cu", "slices.cu")
     return for_rounds(X, kernel, np.float32, tile)
 
 

@@ -8,7 +8,6 @@ from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import PlacedTerms
 from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.shared import SharedRows
-from gpusvm.backends.cuda.tuning import PLAIN_TILE
 from gpusvm.backends.cuda.values import (
     ComputedValues,
     Jobs,
@@ -23,7 +22,6 @@ from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
 
 _BYTES_PER_INDEX = 20  # of a row or column of a product
-_LEAST_COLUMNS = 256  # in a piece that is cut only to occupy more multiprocessors
 
 
 def multiply(
@@ -44,9 +42,7 @@ def multiply(
 
     room, results = shared.room(), [np.zeros(len(each.rows)) for each in products]
     longest = max(room // (2 * index_bytes), 1)
-    # Parts of a sum of rows could be far larger than the whole, and so lose its digits.
-    widest = longest if kernel.kind == LINEAR else min(longest, _columns_to_fill(device, products))
-    cut = list(_cut(products, results, longest, widest))
+    cut = list(_cut(products, results, longest))
     job_bytes = 8 * weights_per_job(kernel, shared.X.shape[1])
     needs = [index_bytes * (len(each.rows) + len(each.columns)) + job_bytes for each, _ in cut]
     for wave in launch_waves(np.array(needs, np.int64), room):
@@ -81,23 +77,17 @@ def _block(shared: SharedRows, kernel: Kernel, products: Sequence[Product]) -> l
     model = Expansion(kernel, picks[:, None], len(each), each, each, np.concatenate(weights))
     terms = PlacedTerms(shared.device, shared.prepare(kernel, np.float64, picks), model)
     points = shared.prepare(kernel, np.float64, rows[0])
-    return list(shared.device.download(terms.start(points)).reshape(len(each), -1))
-
-
-def _columns_to_fill(device: Device, products: Sequence[Product]) -> int:
-    """A block runs along all of a job's columns, so few rows would leave most of the card idle."""
-    work = sum(-(-len(each.rows) // PLAIN_TILE.rows) * len(each.columns) for each in products)
-    return max(work // (2 * device.card.multiprocessors) + 1, _LEAST_COLUMNS)
+    return list(terms.start(points)().result.T)
 
 
 def _cut(
-    products: Sequence[Product], results: Sequence[Array], most_rows: int, most_columns: int
+    products: Sequence[Product], results: Sequence[Array], longest: int
 ) -> Iterator[tuple[Product, Array]]:
     """Each piece, and the view of a result that it adds to."""
     for (rows, columns, weights), result in zip(products, results, strict=True):
-        for top in range(0, len(rows), most_rows):
-            for left in range(0, len(columns), most_columns):
-                down, along = slice(top, top + most_rows), slice(left, left + most_columns)
+        for top in range(0, len(rows), longest):
+            for left in range(0, len(columns), longest):
+                down, along = slice(top, top + longest), slice(left, left + longest)
                 yield Product(rows[down], columns[along], weights[along]), result[down]
 
 

@@ -14,7 +14,7 @@ from gpusvm.backends.cuda.cache import NO_CACHE
 from gpusvm.backends.cuda.device import Launch
 from gpusvm.backends.cuda.products import multiply
 from gpusvm.backends.cuda.shared import SharedRows
-from gpusvm.backends.cuda.values import Arguments, ComputedValues, Jobs, Values
+from gpusvm.backends.cuda.values import Arguments, ComputedValues, Jobs, Values, weights_per_job
 from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.protocol import Level, Product, Task
 from gpusvm.core.arrays import Array, Precision, distinct
@@ -85,10 +85,9 @@ class _ActiveValues:
 class _StreamedValues:
     """Each step asks the device which rows it needs, and brings them."""
 
-    weights_per_job = 0
-
     def __init__(self, shared: SharedRows, kernel: Kernel, real: Precision, rows: Array) -> None:
         self._shared, self._kernel, self.real, self._rows = shared, kernel, real, rows
+        self.weights_per_job = weights_per_job(kernel, shared.X.shape[1])
         self._download = shared.device.download
 
     def placed(self, values: Arguments, active: int) -> _ActiveValues | None:

@@ -9,12 +9,16 @@ from gpusvm.backends.cuda.cache import NO_CACHE, RowCache
 from gpusvm.backends.cuda.device import Buffer, Device, Launch
 from gpusvm.backends.cuda.points import THREADS, Points, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
-from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.slices import BLOCKS_PER_MULTIPROCESSOR, slice_count
+from gpusvm.backends.cuda.tuning import WARP, Tile
 from gpusvm.backends.protocol import Product
 from gpusvm.core.arrays import Array, Precision, offsets_of
 from gpusvm.core.kernel import LINEAR, Kernel
 
 Arguments = Mapping[str, Any]
+NO_TWINS = dict.fromkeys(("leaders", "followers", "n_leaders"))  # see targets.cuh
+_STORED_TILE = Tile(WARP, THREADS, THREADS)
+_TALLEST_TILE = 128
 _MOST_CLAIMING_BLOCKS = 16
 _GRAM_BLOCKS_PER_MULTIPROCESSOR = 16  # of which half lie below the diagonal
 
@@ -26,10 +30,12 @@ class Jobs(NamedTuple):
     most_targets: int
     targets: int  # of all jobs together, like columns
     columns: int
+    most_columns: int
 
     @staticmethod
     def within(targets: Sequence[int] | Array, columns: Sequence[int] | Array) -> "Jobs":
-        return Jobs(len(targets), int(max(targets)), int(sum(targets)), int(sum(columns)))
+        totals = int(sum(targets)), int(sum(columns))
+        return Jobs(len(targets), int(max(targets)), *totals, int(max(columns)))
 
 
 def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] | Array) -> Array:
@@ -44,6 +50,29 @@ def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] |
 def weights_per_job(kernel: Kernel, n_features: int) -> int:
     """The linear kernel's w, and its rounding errors."""
     return 2 * (n_features + 1) if kernel.kind == LINEAR else 0
+
+
+def partial_sums(device: Device, n_targets: int, n_columns: int) -> int:
+    """How many ``partials`` the slices of any update within these sizes need."""
+    blocks = BLOCKS_PER_MULTIPROCESSOR * device.card.multiprocessors
+    return min(blocks * _TALLEST_TILE, n_targets * (n_columns // WARP + 1))
+
+
+def bind_update(
+    device: Device, kernel: str, tile: Tile, variant: Variant, values: Arguments, jobs: Jobs
+) -> list[Launch]:
+    """An update whose blocks take such tiles, in as many slices as fill the card."""
+    down, pitch = max(-(-jobs.most_targets // tile.rows), 1), max(jobs.most_targets, 1)
+    across = -(-jobs.most_columns // tile.columns)
+    slices = slice_count(device.card, -(-jobs.targets // tile.rows), across)
+    slices = max(min(slices, values["partials"].size // (jobs.n_jobs * pitch)), 1)
+    values = {**NO_TWINS, **values, "slices": slices, "slice_pitch": pitch, "width": tile.columns}
+    shape = (down * slices, jobs.n_jobs), tile.threads
+    launches = [device.bind(kernel, *shape, values, variant, tile.shared_bytes)]
+    if slices > 1:
+        grid = (-(-pitch // THREADS), jobs.n_jobs)
+        launches.append(device.bind("add_slices", grid, THREADS, values))
+    return launches
 
 
 def bind_sum_rows(device: Device, points: Points, values: Arguments, n_jobs: int) -> Launch:
@@ -92,11 +121,11 @@ class TableValues:
         return self._device.bind("gather_block", grid, THREADS, values, self._variant)
 
     def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
-        return [self.read({**values, **NO_CACHE}, jobs)]
+        return self.read({**values, **NO_CACHE}, jobs)
 
-    def read(self, values: Arguments, jobs: Jobs) -> Launch:
-        grid, values = (max(-(-jobs.most_targets // WARP), 1), jobs.n_jobs), {**values, **self._own}
-        return self._device.bind("update_stored", grid, THREADS, values, self._variant)
+    def read(self, values: Arguments, jobs: Jobs) -> list[Launch]:
+        values = {**values, **self._own}
+        return bind_update(self._device, "update_stored", _STORED_TILE, self._variant, values, jobs)
 
 
 class ComputedValues:
@@ -124,7 +153,8 @@ class ComputedValues:
         blocks = _GRAM_BLOCKS_PER_MULTIPROCESSOR * self._device.card.multiprocessors
         span = min(n_tasks * down * across // blocks + 1, across) * tile.columns
         grid = (down * -(-values["q"] // span), n_tasks)
-        return self._tiles("gram", grid, {**values, "span": span})
+        values, variant = {**values, **self._own, "span": span}, self._points.variant
+        return self._device.bind("gram", grid, tile.threads, values, variant, tile.shared_bytes)
 
     def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
         device, points, cache = self._device, self._points, self._cache
@@ -137,22 +167,17 @@ class ComputedValues:
                 "claim_rows", (blocks, jobs.n_jobs), THREADS, values, Variant(self.real, self.real)
             )
             read = self._stored(cache).read(values, jobs)
-            return [*([] if claimed else [claim]), cache.store_rows, read]
+            return [*([] if claimed else [claim]), cache.store_rows, *read]
         if self.weights_per_job:
             values = {**values, "bias": 0.0, "adds": True, "exactly": self.real is np.float64}
             grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
             project = device.bind("project", grid, THREADS, values, points.variant)
             return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
-        grid = (max(-(-jobs.most_targets // points.tile.rows), 1), jobs.n_jobs)
-        return [self._tiles("update", grid, values)]
+        return bind_update(device, "update", points.tile, points.variant, values, jobs)
 
     def _stored(self, cache: RowCache) -> TableValues:
         stored = cache.table, cache.pitch, self._points.norms
         return TableValues(self._device, self._own["kernel"], self.real, *stored)
-
-    def _tiles(self, kernel: str, grid: tuple[int, int], values: Arguments) -> Launch:
-        tile, variant, values = self._points.tile, self._points.variant, {**values, **self._own}
-        return self._device.bind(kernel, grid, tile.threads, values, variant, tile.shared_bytes)
 
 
 def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> dict[str, Buffer]:
@@ -169,7 +194,13 @@ def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> 
         "f": np.zeros(n_targets),
     }
     w = device.empty(len(jobs) * values.weights_per_job, np.float64)
-    return {"w": w, **{name: device.upload(array) for name, array in given.items()}}
+    n_partials = partial_sums(device, len(jobs) * max(map(len, rows)), max(map(len, columns)))
+    partials = device.empty(n_partials, np.float64)
+    return {
+        "w": w,
+        "partials": partials,
+        **{name: device.upload(array) for name, array in given.items()},
+    }
 
 
 def run(launches: Sequence[Launch]) -> None:

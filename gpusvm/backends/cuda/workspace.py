@@ -13,10 +13,10 @@ from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.points import THREADS, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_ITEMS, WARP
-from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, run
+from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, offsets_of, round_up
-from gpusvm.core.problem import State
+from gpusvm.core.problem import Batch, State
 
 BYTES_PER_VARIABLE = 80  # the arrays below, rounded up
 _ITEMS_PER_THREAD = 4  # of a scan, before it takes more threads
@@ -24,6 +24,17 @@ _ITEMS_PER_THREAD = 4  # of a scan, before it takes more threads
 
 def _threads_for(items: int, most: int) -> int:
     return min(round_up(-(-items // _ITEMS_PER_THREAD), WARP), most)
+
+
+def _twin_halves(batch: Batch, problems: Array) -> dict[int, int]:
+    """Half of each problem's size if, as in regression, all have the same rows in both halves."""
+    halves = {}
+    for problem in problems.tolist():
+        rows = batch.rows[batch.span(problem)]
+        halves[problem] = half = len(rows) // 2
+        if not np.array_equal(rows[:half], rows[half:]):
+            return {}
+    return halves
 
 
 class CudaWorkspace:
@@ -74,6 +85,11 @@ class CudaWorkspace:
             "jobs": (slots, record("Job")),
             "w": (slots * kernel_values.weights_per_job, np.float64),
         }
+        self._halves = {} if kernel_values.weights_per_job else _twin_halves(batch, problems)
+        if self._halves:
+            blank |= dict.fromkeys(("leaders", "followers"), (n, np.int32))
+            blank |= {"n_leaders": (slots, np.int32), "stretches": (slots, record("Stretch"))}
+        blank["partials"] = (partial_sums(device, n, int(sizes.max())), np.float64)
         blank_bytes = sum(size * np.dtype(dtype).itemsize for size, dtype in blank.values())
         device.reserve(sum(array.nbytes for array in given.values()) + blank_bytes)
         # Everything that a kernel can ask for, by the name of its parameter.
@@ -90,7 +106,8 @@ class CudaWorkspace:
             device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
             device.write(self.values["changed"], given["rows"][moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
-            run(kernel_values.update(self.values, Jobs.within(sizes, counts)))
+            rows = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist())
+            run(kernel_values.update(self.values, Jobs.within(rows, counts)))
 
     def working_set_size(self, active: int) -> int:
         return self._q
@@ -98,7 +115,7 @@ class CudaWorkspace:
     def assign(self, tasks: Sequence[Task]) -> None:
         if tasks == self._tasks:
             return
-        self._tasks, self._launches = list(tasks), {}
+        self._tasks, self._launches, self._paired = list(tasks), {}, False
         active = [task.active for task in tasks]
         self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
         slot, first = self._slot, self._first
@@ -121,7 +138,12 @@ class CudaWorkspace:
         self._step("solve", lambda: [self._bind_solve()])
 
     def update(self) -> None:
-        self._step("update", lambda: self._of_rounds().update(self.values, self._jobs, True))
+        if not self._paired:
+            self._paired, problems = True, [task.problem for task in self._tasks]
+            active = [task.active for task in self._tasks]
+            rows = self._pair_up(problems, [0] * len(active), active)
+            self._updates = Jobs.within(rows, [min(each, self._q) for each in active])
+        self._step("update", lambda: self._of_rounds().update(self.values, self._updates, True))
 
     def report(self) -> list[Report]:
         grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
@@ -138,8 +160,9 @@ class CudaWorkspace:
     def widen(self, levels: Sequence[Level]) -> None:
         self._launch_on_levels("list_net_change", levels)
         inner = [level.inner for level in levels]
-        jobs = Jobs.within([level.outer - level.inner for level in levels], inner)
-        run(self._kernel_values.update(self.values, jobs))
+        left_out = [level.outer - level.inner for level in levels]
+        rows = self._pair_up([level.problem for level in levels], inner, left_out)
+        run(self._kernel_values.update(self.values, Jobs.within(rows, inner)))
 
     def finish(self) -> None:
         state, download = self._state, self._device.download
@@ -149,10 +172,22 @@ class CudaWorkspace:
         state.steps[self.problems] = download(self.values["progress"])["steps"]
 
     def _launch_on_levels(self, kernel: str, levels: Sequence[Level]) -> None:
+        self._paired = False
         records = [(self._first[level.problem], *level[1:]) for level in levels]
         self._device.write(self.values["levels"], np.array(records, record("Level")))
         threads = _threads_for(max(level.outer for level in levels), 1024)
         self._bind(kernel, (len(levels), 1), threads)()
+
+    def _pair_up(self, problems: list[int], begins: list[int], counts: list[int]) -> list[int]:
+        """Prepare an update of these stretches of the order. Returns their most rows."""
+        if not self._halves:
+            return counts
+        halves, firsts = ([each[p] for p in problems] for each in (self._halves, self._first))
+        fields = np.add(firsts, begins), counts, np.add(firsts, halves), halves
+        stretches = np.array(list(zip(*fields, strict=True)), record("Stretch"))
+        self._device.write(self.values["stretches"], stretches)
+        self._bind("pair_up", (len(problems), 1), _threads_for(max(counts), 1024))()
+        return list(map(min, counts, halves))
 
     def _of_rounds(self) -> Values:
         """The kernel's values among the active variables."""

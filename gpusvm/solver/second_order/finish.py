@@ -118,4 +118,4 @@ class Finisher:
             self._recompute()
 
     def _recompute(self) -> None:
-        recompute(self.matrix, self.state, np.zeros(1, int), [np.arange(len(self.state.f))])
+        recompute(self.matrix, self.state, np.arange(len(self.state.f)))

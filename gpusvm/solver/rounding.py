@@ -1,0 +1,76 @@
+"""A bound on what float32 kernel values do to a sum Σ βⱼ K(x, vⱼ).
+
+Each value has a rounding error whose size follows from the two rows' squared norms. The errors of
+different vectors are taken as independent, so they add in squares, and the bound is about five
+standard deviations of their sum:
+
+    row_factor(x) · √Σ (βⱼ · vector_factor(vⱼ))²
+
+Every vector counts, so a pair with huge opposite coefficients cannot be missed. Errors that share a
+sign are not covered; callers also measure some, at the vectors that weigh most in the bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix
+from gpusvm.core.kernel import POLY, RBF, SIGMOID, TANIMOTO, Kernel
+
+_UNIT = 4 * 2.0**-24  # four roundings of float32
+_OWN_ROUNDINGS = 2  # of the kernel function, the weight and the short sum that follows
+DENSE_SUM = 128  # terms, after which the backends start a new sum
+_LEAST_NORM = 1e-30  # below it, float32 cannot tell a row from an empty one
+
+
+def longest_sum(X: Matrix) -> int:
+    """The most terms that an inner product of these rows adds up in one run."""
+    if issparse(X):
+        return int(np.diff(X.indptr).max(initial=1))
+    width = X.shape[1]
+    return max(min(width, DENSE_SUM), width // 4)  # rows that are mostly zero count as sparse
+
+
+class Rounding(NamedTuple):
+    """Norms are squared, and from the kernel's origin."""
+
+    kernel: Kernel
+    longest_sum: int = DENSE_SUM
+
+    @property
+    def fades(self) -> bool:
+        """Whether no row, however long, can have a larger error than those near the vectors."""
+        return self.kernel.kind in (RBF, TANIMOTO)
+
+    def row_factors(self, norms: Array) -> Array:
+        """By the Cauchy–Schwarz inequality, each row brings the root of its own worst case."""
+        kernel = self.kernel
+        if self.fades:
+            return np.ones(len(norms))
+        with np.errstate(over="ignore"):
+            argument = kernel.gamma * norms.astype(np.float64) + abs(kernel.coef0)
+            if kernel.kind == POLY:
+                return argument ** (kernel.degree / 2)
+        return np.sqrt(1 + argument if kernel.kind == SIGMOID else norms.astype(np.float64))
+
+    def vector_factors(self, norms: Array) -> Array:
+        kind = self.kernel.kind
+        if kind == RBF:  # the worst row is a little further out than the vector
+            base, slope = self.near_factors(norms)
+            return base + slope * norms + 0.5 * _UNIT * self._product_roundings
+        if kind == TANIMOTO:
+            usual = _UNIT * (_OWN_ROUNDINGS + 3 * self._product_roundings)
+            return np.where(norms < _LEAST_NORM, 1.0, usual)
+        power = self.kernel.degree if kind == POLY else 1
+        return _UNIT * (_OWN_ROUNDINGS + power * self._product_roundings) * self.row_factors(norms)
+
+    def near_factors(self, norms: Array) -> tuple[Array, float]:
+        """For RBF, a value's error is more closely K(x, v) · (base[v] + slope · |x|²)."""
+        slope = _UNIT * self._product_roundings * self.kernel.gamma
+        return _UNIT * _OWN_ROUNDINGS + slope * norms.astype(np.float64), slope
+
+    @property
+    def _product_roundings(self) -> float:
+        return 1 + 0.14 * self.longest_sum**0.5

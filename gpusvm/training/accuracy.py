@@ -1,0 +1,104 @@
+"""Prediction within ``tol`` of float64, in float32 for the rows whose error bound allows it.
+
+The choice for a row depends on the model and that row alone.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gpusvm.backends.protocol import Backend, Evaluator
+from gpusvm.core.arrays import Array, spread
+from gpusvm.core.data import DeviceArray, Matrix, squared_norms
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import RBF
+from gpusvm.core.readout import PLAIN, Reading, Readout
+from gpusvm.solver.precision import ERROR_SAFETY, float32_suits, heaviest
+from gpusvm.solver.rounding import Rounding, longest_sum
+
+_SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
+_PROBES = 32  # of each sort
+_LEAST_SAFE_SHARE = 0.6  # of the vectors; with fewer, a first pass in float32 would not pay
+_ELEMENTS_IN_CACHE = 1 << 16
+
+
+class AccurateEvaluator:
+    def __init__(self, backend: Backend, model: Expansion, tol: float) -> None:
+        self._backend, self._model, self._tol = backend, model, tol
+        self._rounding = Rounding(model.kernel, longest_sum(model.vectors))
+        self._largest_row_factor = np.inf
+        small = model.vectors.shape[0] <= _SMALL_VECTORS and model.vectors.size <= _SMALL_ENTRIES
+        self._fast = None if small or not tol else self._float32_evaluator()
+
+    @cached_property
+    def _exact(self) -> Evaluator:
+        return self._backend.evaluator(self._model, np.float64)
+
+    def read(self, X: Matrix, readout: Readout) -> Reading:
+        fades = self._rounding.fades
+        if self._fast is None or (isinstance(X, DeviceArray) and not fades):
+            return self._exact.read(X, readout)
+        reading = self._fast.read(X, readout)
+        safe = reading.squared_errors <= self._tol**2
+        if not fades:
+            with np.errstate(over="ignore"):  # the input's own precision is enough, and faster
+                norms = squared_norms(X) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
+            safe &= self._rounding.row_factors(norms) <= self._largest_row_factor
+        if not safe.all():
+            rest = np.flatnonzero(~safe)
+            reading.result[rest], reading.squared_errors[rest] = self._exact.read(X[rest], readout)
+        return reading
+
+    def _float32_evaluator(self) -> Evaluator | None:
+        """None if too few rows would be safe, or if a measured error belies the bound."""
+        model, rounding, tol = self._model, self._rounding, self._tol
+        norms, copies = _norms_and_copies(model)
+        if not float32_suits(model.kernel, float(norms.max())):
+            return None
+        # Copies of one vector have the same rounding error, so theirs do not average out.
+        weights = np.abs(model.term_weights) * np.sqrt(copies)[model.term_vectors]
+        factors = rounding.vector_factors(norms)
+        squares = np.square(weights * factors[model.term_vectors])
+        bound = np.sqrt(np.bincount(model.term_outputs, squares, 1).max())
+        largest = np.zeros(len(norms))  # each vector's weight, in the output where it is greatest
+        np.maximum.at(largest, model.term_vectors, weights)
+        if model.kernel.kind == RBF and bound > tol:  # only nearby vectors count for a row
+            base, slope = rounding.near_factors(norms)
+            model = replace(model, error_factors=np.column_stack([base * largest, slope * largest]))
+        else:
+            self._largest_row_factor = tol / (bound or np.finfo(np.float64).eps)
+            safe = rounding.row_factors(norms) <= self._largest_row_factor
+            if safe.mean() < _LEAST_SAFE_SHARE:
+                return None
+
+        fast, even = self._backend.evaluator(model, np.float32), spread(len(norms), _PROBES)
+        picks = np.append(even, heaviest(largest * factors, _PROBES))
+        values, squared_errors = fast.read(model.vectors[picks], PLAIN)
+        safe = squared_errors <= tol**2
+        safe &= rounding.row_factors(norms[picks]) <= self._largest_row_factor
+        if safe[: len(even)].mean() < _LEAST_SAFE_SHARE:
+            return None
+        error = np.abs(values[safe] - self._exact(model.vectors[picks[safe]])).max()
+        return fast if ERROR_SAFETY * error <= tol else None
+
+
+def _norms_and_copies(model: Expansion) -> tuple[Array, Array]:
+    """Each vector's squared norm, and how many vectors float32 cannot tell from it."""
+    vectors = model.vectors
+    direction = np.cos(np.arange(vectors.shape[1]) ** 2.0)
+    if sparse.issparse(vectors):
+        norms, shadows = squared_norms(vectors), vectors @ direction
+    else:
+        origin, (norms, shadows) = model.kernel.origin(vectors), np.empty((2, len(vectors)))
+        step = max(_ELEMENTS_IN_CACHE // vectors.shape[1], 1)
+        for some in (slice(first, first + step) for first in range(0, len(vectors), step)):
+            moved = vectors[some] - origin
+            norms[some], shadows[some] = (
+                squared_norms(moved),
+                np.einsum("ij,j->i", moved, direction),
+            )
+    with np.errstate(over="ignore"):
+        _, places, counts = np.unique(shadows.astype(np.float32), False, True, True)
+    return norms, counts[places]

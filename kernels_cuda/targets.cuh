@@ -1,0 +1,33 @@
+// Whose f a block of an update changes, and how its sums get there.
+//
+// In regression two variables share each row. Where both are among a job's targets, one *leads* and
+// the other follows: the row is computed once, for the leader, and both get the sum.
+//
+// With one slice a block adds to f itself. With more it leaves its sums for `add_slices`.
+//   leaders, followers (variables), placed as `order`   n_leaders (jobs)   partials (jobs, slices, slice_pitch)
+#pragma once
+#include "layout.cuh"
+#include "slices.cuh"
+
+struct Targets {
+  const int* variables;
+  const int* followers;
+  int count;
+
+  __device__ void add(int r, double sum, double* f) const {
+    f[variables[r]] += sum;
+    if (followers && followers[r] >= 0) f[followers[r]] += sum;
+  }
+
+  __device__ void deliver(int r, double sum, int slices, int slice_pitch, double* partials, double* f) const {
+    if (slices == 1) add(r, sum, f);
+    else partials[(blockIdx.y * slices + blockIdx.x % slices) * slice_pitch + r] = sum;
+  }
+};
+
+// Of the job that is the block's blockIdx.y. With no `leaders`, every target leads alone.
+__device__ inline Targets targets_of(Job job, const int* order, const int* leaders, const int* followers,
+                                     const int* n_leaders) {
+  if (!leaders || job.n_targets == 0) return {order + job.targets, nullptr, job.n_targets};
+  return {leaders + job.targets, followers + job.targets, n_leaders[blockIdx.y]};
+}
