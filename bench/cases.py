@@ -56,6 +56,11 @@ class Folder:
         X, y = self.dense(name)
         return scale(X), scale(y)
 
+    def forest(self, n_rows: int | None = None) -> Data:
+        """Class 2 against the rest or, of the first rows, all seven classes."""
+        X, y = self.dense("covtype")
+        return (X, y == 2) if n_rows is None else (X[:n_rows], y[:n_rows])
+
     def news(self, binary: bool) -> Data:
         X, y = self.read("news20-counts")
         return TfidfTransformer().fit_transform(X), y <= 10 if binary else y
@@ -89,7 +94,7 @@ def _bundled(name: str) -> Data:
 
 # Files that the cases below use, or that belong with them.
 _KNOWN = ("a9a", "w8a", "ijcnn1", "skin", "letter", "usps", "shuttle", "cadata", "cpusmall")
-_KNOWN_PREFIXES = ("news20-counts", "train-images-idx3", "train-labels-idx1", "t10k-")
+_KNOWN_PREFIXES = ("covtype", "news20-counts", "train-images-idx3", "train-labels-idx1", "t10k-")
 
 
 def all_cases(path: Path | None) -> list[Case]:
@@ -118,6 +123,8 @@ def all_cases(path: Path | None) -> list[Case]:
         Case("family", "ijcnn1-nusvc", ijcnn1, {"nu": 0.1, "gamma": 2}, "NuSVC"),
         Case("family", "ijcnn1-oneclass", ijcnn1, {"nu": 0.1}, "OneClassSVM"),
         Case("family", "ijcnn1-linear", ijcnn1, {"kernel": "linear"}),
+        Case("hard", "covtype", folder.forest, {"C": 32, "gamma": 32}),
+        Case("hard", "covtype-7", partial(folder.forest, 40_000), {"C": 32, "gamma": 32}),
         Case("sparse", "news20-2", partial(folder.news, True), {"C": 4, "gamma": 0.5}),
         Case("sparse", "news20-20", topics, {"kernel": "linear"}),
         Case("linear", "a9a-linearsvc", a9a, kind="LinearSVC"),

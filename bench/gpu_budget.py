@@ -1,7 +1,7 @@
-"""``python -m bench.gpu_budget``: what can be counted of the CUDA path with no GPU.
+"""``python -m bench.gpu_budget``: an account of the CUDA path that needs no GPU.
 
-It runs on the emulator, NVRTC and the CPU backend, and fails if a count is past its limit. The last
-line is the counts as a JSON object.
+It follows whole jobs, estimates their time on three cards, and fails if a count is past its limit.
+With a GPU it measures their time too. The last line is everything as a JSON object.
 """
 
 import argparse
@@ -11,16 +11,12 @@ from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
-from bench.cases import Case, Data, all_cases
+from bench.gpu_account import Account, Job, emulate, follow, jobs
 from bench.gpu_block import in_one_block
-from bench.gpu_compile import compile_for
-from bench.gpu_replay import like_a9a, like_ijcnn1, replay
-from gpusvm import SVC
-from gpusvm.backends.cuda import driver
+from bench.gpu_compile import compile_for, first_use
 from gpusvm.backends.cuda.cache import RowCache
 from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.programs import all_programs
@@ -44,40 +40,18 @@ LIMITS: Counts = {
     "steps_a9a": 25_000,
     "steps_ijcnn1": 50_000,
     "rows_per_support_vector": 1.3,
+    "allocations_in_a_fit": 2,
+    "allocations_in_a_prediction": 0,
+    "large_launches_with_idle_multiprocessors": 0,
+    "kkt_gap": 2e-3,
+    "largest_difference_from_cpu": 5e-3,  # of two fits, each within tol
 }
+_LONG_FIT = 1000  # rounds; in a shorter one, set-up weighs in the counts for each round
 _TARGETS = CARDS["A100"], CARDS["H100"]
 
 # What the disassembly must hold: tensor products, 16-byte loads and one-instruction reductions.
 _OF_TENSOR_PROGRAMS = ("HMMA.16816.F32", "LDSM.16.M88.4", "LDGSTS.E.BYPASS.128")
 _OF_THE_SOLVER = ("LDG.E.128", "REDUX.MAX.S32")
-
-
-def traffic() -> Counts:
-    """Over whole fits, set-up and checks included, which a small working set makes long.
-
-    Rounds that were queued in vain do not count, but their launches do.
-    """
-    random, launches, syncs = np.random.default_rng(0), [], []
-    for name, n_rows, n_features, n_classes in [
-        ("1 pair", 1100, 4, 2),
-        ("15 pairs", 960, 4, 6),
-        ("1 pair on the row cache", 720, 400, 2),
-        ("3 pairs on one table", 600, 100, 3),
-    ]:
-        y = np.arange(n_rows) % n_classes
-        X = random.normal(size=(n_rows, 4)) + random.normal(size=(n_classes, 4))[y] / 2
-        X = X @ np.linalg.qr(random.normal(size=(n_features, 4)))[0].T
-        device = EmulatedDevice()
-        device.tuning = device.tuning._replace(working_set=32)
-        with patch.object(driver, "open_device", return_value=device):
-            SVC(device="cuda", C=5).fit(X, y)
-        rounds = device.counts["solve"]["launches_with_barriers"]
-        launches.append(device.launches().total() / rounds)
-        syncs.append(sum(event == "download" for event, _ in device.log) / rounds)
-        print(
-            f"  {name}: {rounds} rounds, of {launches[-1]:.2f} launches and {syncs[-1]:.2f} syncs"
-        )
-    return {"launches_per_round": max(launches), "syncs_per_round": max(syncs)}
 
 
 def main_loops() -> Counts:
@@ -151,49 +125,76 @@ def _product_error(X: Array) -> float:
     return float(np.abs((computed.reshape(n, n) - exact) / np.outer(lengths, lengths)).max())
 
 
-def solver_work(folder: Path | None = None) -> Counts:
-    """With an H100's working set, on the data in the folder or else on generated stand-ins."""
-    cases = {case.name: case for case in all_cases(folder)}
-    working_set, counts = tuning_for(CARDS["H100"]).working_set, {}
-    for name, stand_in in {"a9a": like_a9a, "ijcnn1": like_ijcnn1, "w8a": None}.items():
-        case, data = _case_or(cases[name], stand_in, cases["8k-x-1000"])
-        done = replay(data, case.params, working_set)
-        print(f"  {case.name}: {done.steps:,} steps, {done.support:,} support vectors")
-        if stand_in:
-            counts[f"steps_{name}"] = float(done.steps)
-        else:  # wide enough for the row cache
-            counts["rows_per_support_vector"] = len(done.rows) / done.support
+PARTS: list[Callable[[], Counts]] = [main_loops, machine_code, tensor_error]
+
+
+def counts_of(job: Job, account: Account) -> Counts:
+    """The figures of a job that have limits."""
+    kind = "fit" if job.method == "fit" else "prediction"
+    counts = {
+        f"allocations_in_a_{kind}": account["allocations"],
+        "large_launches_with_idle_multiprocessors": account[
+            "large_launches_with_idle_multiprocessors"
+        ],
+        "kkt_gap": account.get("kkt_gap", 0),
+    }
+    if f"steps_{job.name}" in LIMITS:
+        counts[f"steps_{job.name}"] = account["serial_steps"]
+    if job.name == "w8a":
+        counts["rows_per_support_vector"] = account["rows_per_support_vector"]
+    if account["rounds"] >= _LONG_FIT:
+        counts["launches_per_round"] = account["launches"] / account["rounds"]
+        counts["syncs_per_round"] = account["waits"] / account["rounds"]
     return counts
-
-
-def _case_or(case: Case, stand_in: Callable[[], Data] | None, other: Case) -> tuple[Case, Data]:
-    try:
-        return case, case.load()
-    except FileNotFoundError:
-        if stand_in:
-            other = Case(case.group, f"a stand-in for {case.name}", stand_in, case.params)
-        return other, other.load()
-
-
-PARTS: list[Callable[[], Counts]] = [traffic, main_loops, machine_code, tensor_error, solver_work]
 
 
 def past_their_limits(counts: Counts) -> list[str]:
     return [name for name, count in counts.items() if not count <= LIMITS[name]]
 
 
+def show(name: str, account: Account) -> None:
+    print(name)
+    for key, value in account.items():
+        if key == "estimated_ms":
+            for card, steps in value.items():
+                listed = ", ".join(f"{step} {each:g}" for step, each in steps.items())
+                print(f"  ESTIMATED ms, {card}: {listed}")
+        else:
+            print(f"  {key.replace('_', ' ')}: {value}", flush=True)
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_budget", description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, help="with a9a, ijcnn1 and w8a")
-    folder, counts = parser.parse_args(arguments).folder, {}
+    parser.add_argument("folder", nargs="?", type=Path, help="LIBSVM-format files; else stand-ins")
+    parser.add_argument("--card", choices=CARDS, default="H100", help="whose sizes the jobs take")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="of the jobs")
+    options, counts = parser.parse_args(arguments), Counts()
     for part in PARTS:
         print(part.__name__.replace("_", " "), flush=True)
-        counts.update(solver_work(folder) if part is solver_work else part())
+        counts.update(part())
+    report: dict[str, Any] = {"card": options.card, "first_use": first_use(), "cases": {}}
+    show("first use", {k: v for k, v in report["first_use"].items() if k != "seconds_of_each"})
+
+    def note(more: Counts) -> None:
+        counts.update({name: max(count, counts.get(name, 0)) for name, count in more.items()})
+
+    for job in jobs(options.folder):
+        if not options.only or job.name in options.only:
+            name = job.name if options.folder else f"stand-in for {job.name}"
+            account = report["cases"][name] = follow(job, CARDS[options.card])
+            show(name, account)
+            note(counts_of(job, account))
+    if options.folder and not options.only:
+        report["emulated"] = emulate(options.folder, CARDS[options.card])
+        for name, account in report["emulated"].items():
+            show(f"{name}, on the emulator alone", account)
+            note({key: account[key] for key in ("kkt_gap", "largest_difference_from_cpu")})
+
     failed = past_their_limits(counts)
     for name, count in counts.items():
         verdict = "PAST THE LIMIT" if name in failed else ""
-        print(f"{name:32} {count:10.5g}   at most {LIMITS[name]:<8g} {verdict}".rstrip())
-    print(json.dumps({**counts, "passed": not failed}))
+        print(f"{name:42} {count:10.5g}   at most {LIMITS[name]:<8g} {verdict}".rstrip())
+    print(json.dumps({**counts, **report, "passed": not failed}))
     return int(bool(failed))
 
 

@@ -1,69 +1,321 @@
-"""Fits on the CPU backend with a GPU's settings, to count the work that a GPU would do."""
+"""A device that follows a real job through the CUDA backend's host code, and counts its work.
 
-from dataclasses import dataclass, field
-from typing import Any
-from unittest.mock import patch
+Every launch, copy and allocation is the product's own. Most kernels run on the emulator. Those that
+it is too slow for are done by the CPU backend's loops, on the same buffers.
+"""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from bench.cases import Data
-from gpusvm import SVC
-from gpusvm.backends.cpu import matrix, workspace
-from gpusvm.backends.cpu.scratch import Scratch
-from gpusvm.backends.cpu.selection import extremes
-from gpusvm.backends.cpu.workspace import CpuWorkspace
-from gpusvm.backends.cuda.tuning import BLOCK_REDUCTION
-from gpusvm.backends.cuda.workspace import CudaWorkspace
+from gpusvm.backends.cpu.evaluator import CpuEvaluator
+from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
+from gpusvm.backends.cpu.selection import Variables, extremes, nominate
+from gpusvm.backends.cpu.simd import aligned_empty
+from gpusvm.backends.cpu.smo import LINES, solve_block
+from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.backends.cuda.programs import Program, Variant, find_kernel
+from gpusvm.backends.cuda.tuning import BLOCK_REDUCTION, CHUNK, WARP, Card
+from gpusvm.backends.cuda.values import STORED_TILE
+from gpusvm.backends.protocol import BLOCK_STEPS_PER_VARIABLE
+from gpusvm.core.arrays import Array, round_up
+from gpusvm.core.data import Matrix
+from gpusvm.core.expansion import Expansion
+from gpusvm.core.kernel import Kernel
+from gpusvm.core.readout import PLAIN
+from tests.emulator.device import EmulatedDevice, Memory
 
-
-@dataclass
-class Replay:
-    steps: int = 0
-    support: int = 0
-    rows: set[int] = field(default_factory=set)  # that a row cache with room for them computes
-
-
-def replay(data: Data, params: dict[str, Any], working_set: int) -> Replay:
-    """Of a binary classifier."""
-    result = Replay()
-
-    class AsOnGpu(CpuWorkspace):
-        rounds_per_report = CudaWorkspace.rounds_per_report
-
-        def solve(self) -> None:
-            low, high = extremes(self._variables, self.members, 0)
-            if high - low <= self._task.goal:  # a round that was queued in vain
-                self._delta = np.zeros(len(self.members))
-                return
-            super().solve()
-            result.rows.update(self._variables.rows[self.members[self._delta != 0]].tolist())
-
-    with (
-        patch.object(matrix, "CpuWorkspace", AsOnGpu),
-        patch.object(workspace, "BLOCK_REDUCTION", BLOCK_REDUCTION),
-        patch.object(Scratch, "_wanted_sizes", lambda *_: (working_set, working_set)),
-    ):
-        model: Any = SVC(device="cpu", **params).fit(*data)
-    result.steps, result.support = int(model.n_iter_.sum()), len(model.support_)
-    return result
+_STEPS = {
+    "nominate": "select",
+    **dict.fromkeys(("gram", "gather_block"), "gram"),
+    "solve": "solve",
+    **dict.fromkeys(
+        ("update", "update_stored", "store_rows", "claim_rows", "add_slices"), "update"
+    ),
+    **dict.fromkeys(("find_extremes", "count_bands", "shrink", "list_net_change"), "report"),
+    **dict.fromkeys(("predict", "sum_decisions"), "predict"),
+    **dict.fromkeys(("vote", "couple", "logistic_sums"), "votes and probabilities"),
+}
+_BYTES_PER_SCANNED_VARIABLE = 38
 
 
-def like_a9a() -> Data:
-    """As many rows of 14 skewed categories in 123 columns, and about as many support vectors."""
-    random, n_rows = np.random.default_rng(0), 32_561
-    levels = [5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 41]
-    X = np.hstack(
-        [np.eye(k)[random.choice(k, n_rows, p=random.dirichlet(np.full(k, 0.5)))] for k in levels]
+class Work(NamedTuple):
+    """Of one launch, copy or allocation."""
+
+    step: str
+    kernel: str = ""
+    blocks: int = 0  # that have something to do
+    precision: str = "float64"  # or "float32" or "tensor"
+    values: int = 0  # kernel values that are computed
+    values_read: int = 0  # from stored rows
+    multiply_adds: float = 0
+    n_bytes: int = 0
+    pair_steps: int = 0
+    longest_chain: int = 0  # of pair steps, in any one block
+    waits: int = 0
+
+
+class ReplayDevice(EmulatedDevice):
+    """After ``play_back``, it does no work, and answers each download as it did the first time."""
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(capacity=card.memory_bytes, card=card)
+        self.works: list[Work] = []
+        self._downloads: list[Array] = []
+        self._recording: Iterator[Array] | None = None
+        # By a buffer of points, of a table or of blocks: the points that its values come from.
+        self._points: weakref.WeakKeyDictionary[Memory, Any] = weakref.WeakKeyDictionary()
+
+    def record(self) -> None:
+        self.works, self._downloads, self._recording = [], [], None
+
+    def play_back(self) -> None:
+        self.log.clear()
+        self._recording = iter(self._downloads)
+
+    def _copy_in(self, memory: Memory, array: Array, fresh: bool) -> None:
+        if self._recording is None:
+            self.works.append(Work("copies", n_bytes=array.nbytes))
+            super()._copy_in(memory, array, fresh)
+
+    def _copy_out(self, memory: Memory, array: Array) -> None:
+        if self._recording is not None:
+            array[:] = next(self._recording)
+            return
+        super()._copy_out(memory, array)
+        self._downloads.append(array.copy())
+        self.works.append(Work("copies", n_bytes=array.nbytes, waits=1))
+
+    def _run(
+        self,
+        program: Program,
+        kernel: str,
+        grid: Any,
+        threads: int,
+        shared: int,
+        args: Sequence[Any],
+    ) -> None:
+        if self._recording is not None:
+            return
+        variant, parameters = program.variant, find_kernel(kernel, program.variant)[1].parameters
+        given = SimpleNamespace(variant=variant, grid=grid, memory={})
+        for (name, dtype, is_pointer), arg in zip(parameters, args, strict=True):
+            given.memory[name] = arg
+            value = arg._bytes.view(dtype) if isinstance(arg, Memory) else None
+            setattr(given, name, value if is_pointer else arg[0])
+        figures: dict[str, Any] = {"blocks": grid[0] * grid[1]}
+        if on_the_cpu := getattr(self, f"_{kernel}", None):
+            figures |= {"precision": _precision(variant), **on_the_cpu(given)}
+        else:
+            super()._run(program, kernel, grid, threads, shared, args)
+            figures |= _light_work(kernel, given)
+        self.works.append(Work(_STEPS.get(kernel, "prepare"), kernel, **figures))
+
+    def _nominate(self, given: Any) -> dict[str, Any]:
+        q, scanned = int(given.q), 0
+        for task in given.tasks[: given.grid[1]]:
+            if not task["settled"] and task["active"] > q:
+                active, seed = given.order[task["first"] :][: task["active"]], given.progress
+                nominees = given.members[task["slot"] * q :][q // 2 : q]
+                seed, best = int(seed[task["slot"]]["steps"]), np.empty(q // 2)
+                nominate(_variables(given), active, given.held, seed, best, nominees)
+                scanned += len(active)
+        return {"n_bytes": _BYTES_PER_SCANNED_VARIABLE * scanned}
+
+    def _gram(self, given: Any, source: str = "values") -> dict[str, Any]:
+        """The blocks themselves are left to ``_solve``, since a wave's would fill the host."""
+        values = KernelValues(_kernel(given), self._points_of(given, source))
+        self._points[given.memory["blocks"]] = values
+        tasks = given.tasks[: given.grid[1]]
+        sides = np.minimum(tasks["active"], given.q)[~tasks["settled"]].astype(np.int64)
+        entries, itemsize = int(sides @ sides), values.dtype.itemsize
+        if source == "table":
+            return {"values_read": entries, "n_bytes": 2 * entries * itemsize}
+        return {**_computed(given, entries // 2), "n_bytes": entries * itemsize}
+
+    def _gather_block(self, given: Any) -> dict[str, Any]:
+        return self._gram(given, "table")
+
+    def _solve(self, given: Any) -> dict[str, Any]:
+        values, variables, q = self._points[given.memory["blocks"]], _variables(given), int(given.q)
+        side, steps = round_up(q, values.lanes), [0]
+        block, lines = (aligned_empty(side * each, values.dtype) for each in (side, LINES))
+        for k, task in enumerate(given.tasks[: given.grid[0]]):
+            given.jobs[k] = 0, 0, 0, 0
+            if task["settled"]:
+                continue
+            goal, step_limit, slot, first, active, _ = task.tolist()
+            line, progress, whole = given.members[slot * q :][:q], given.progress[slot], active <= q
+            members = given.order[first:][:active] if whole else line[line >= 0]
+            ends = [extremes(variables, members, g) for g in range(variables.n_groups)]
+            allowed = min(step_limit - progress["steps"], BLOCK_STEPS_PER_VARIABLE * min(active, q))
+            before = given.beta[members]
+            task["settled"] = allowed <= 0 or not max(high - low for low, high in ends) > goal
+            if not task["settled"]:
+                values.store_square(given.rows[members], block)
+                limits = goal, 0.0 if whole else BLOCK_REDUCTION, int(allowed)
+                steps.append(solve_block(block, lines, variables, members, *limits, None))
+                progress["steps"] += steps[-1]
+            change = given.beta[members] - before
+            moved = np.flatnonzero(change)
+            progress["support"] += np.count_nonzero(given.beta[members]) - np.count_nonzero(before)
+            given.changed[first:][: len(moved)] = given.rows[members[moved]]
+            given.delta[first:][: len(moved)] = change[moved]
+            given.jobs[k] = first, active, first, len(moved)
+            if given.capacity:
+                _claim(given, given.rows[members[moved]])
+            kept, fresh = line[: q // 2], np.full(q // 2, -1) if whole else line[q // 2 :]
+            given.held[kept[kept >= 0]], given.held[fresh[fresh >= 0]] = False, True
+            kept[:] = fresh
+        return {"blocks": len(steps) - 1, "pair_steps": sum(steps), "longest_chain": max(steps)}
+
+    def _update(self, given: Any, source: str = "values") -> dict[str, Any]:
+        """It adds to f itself, however many slices there are."""
+        values = KernelValues(_kernel(given), self._points_of(given, source))
+        tile, count, blocks = given.variant.tile if source == "values" else STORED_TILE, 0, 0
+        for k, (first, n_targets, left, n_columns) in enumerate(
+            given.jobs[: given.grid[1]].tolist()
+        ):
+            if not n_targets or not n_columns:
+                continue
+            paired = given.leaders is not None
+            own = slice(first, first + (given.n_leaders[k] if paired else n_targets))
+            targets, columns = (
+                (given.leaders if paired else given.order)[own],
+                slice(left, left + n_columns),
+            )
+            change = values.multiply(
+                given.rows[targets], given.changed[columns], given.delta[columns]
+            )
+            given.f[targets] += change
+            if paired:
+                followers = given.followers[own]
+                given.f[followers[followers >= 0]] += change[followers >= 0]
+            count += len(targets) * n_columns
+            blocks += -(-len(targets) // tile.rows) * min(
+                given.slices, -(-n_columns // tile.columns)
+            )
+        if source == "table":
+            return {
+                "blocks": blocks,
+                "values_read": count,
+                "n_bytes": count * values.dtype.itemsize,
+            }
+        return {"blocks": blocks, **_computed(given, count)}
+
+    def _update_stored(self, given: Any) -> dict[str, Any]:
+        if given.capacity:
+            given.ring["filled"], given.ring["round"] = (
+                given.ring["issued"],
+                given.ring["round"] + 1,
+            )
+        return self._update(given, "table")
+
+    def _add_slices(self, given: Any) -> dict[str, Any]:
+        return {"n_bytes": 8 * int(given.slices) * int(given.slice_pitch) * given.grid[1]}
+
+    def _store_rows(self, given: Any) -> dict[str, Any]:
+        self._points[given.memory["table"]] = self._points_of(given)
+        new = int(given.ring["issued"][0]) - int(given.ring["filled"][0])
+        count, slices = (
+            new * int(given.n_rows),
+            min(given.grid[1], -(-new // given.variant.tile.columns)),
+        )
+        n_bytes = count * given.norms.itemsize
+        return {"blocks": given.grid[0] * slices, **_computed(given, count), "n_bytes": n_bytes}
+
+    def _predict(self, given: Any) -> dict[str, Any]:
+        tile, runs = given.variant.tile, np.diff(given.term_starts)
+        tiles = np.repeat(np.arange(len(given.block_starts) - 1), np.diff(given.block_starts))
+        vectors = np.repeat(tiles, runs) * tile.columns + given.slots
+        terms = vectors, np.repeat(given.outputs, runs), given.weights.astype(np.float64)
+        factors = None if given.error_factors is None else given.error_factors.reshape(-1, 2)
+        model = Expansion(
+            _kernel(given), _matrix(given), int(given.n_outputs), *terms, None, factors
+        )
+        reading = CpuEvaluator(model, given.variant.real).read(_matrix(given, "row_"), PLAIN)
+        out = given.out.reshape(given.grid[1], -1, given.n_rows)
+        out[0, :-1], out[0, -1], out[1:] = reading.result.T, reading.squared_errors, 0
+        # Each run reads and writes its output once for each row.
+        count, n_bytes = (
+            int(given.n_rows) * int(given.n_vectors),
+            16 * len(runs) * int(given.n_rows),
+        )
+        return {**_computed(given, count), "n_bytes": n_bytes}
+
+    def _points_of(self, given: Any, source: str = "values") -> Points:
+        if (memory := given.memory[source]) not in self._points:
+            X = _matrix(given)
+            rows, origin = np.arange(X.shape[0], dtype=np.int32), np.zeros(X.shape[1])
+            listed = mostly_zero(X, origin, _kernel(given).by_differences)
+            self._points[memory] = prepare(X, rows, origin, given.variant.real, listed)
+        return self._points[memory]
+
+
+def _precision(variant: Variant) -> str:
+    return "tensor" if variant.layout == "SPLIT" else np.dtype(variant.real).name
+
+
+def _kernel(given: Any) -> Kernel:
+    gamma, coef0, kind, degree, by_differences = given.kernel.tolist()
+    return Kernel(kind, gamma, coef0, degree, by_differences)
+
+
+def _variables(given: Any) -> Variables:
+    arrays = given.order, given.beta, given.f, given.lower, given.upper, given.group, given.f
+    return Variables(*arrays, int(given.n_groups))
+
+
+def _matrix(given: Any, side: str = "") -> Matrix:
+    """The rows that some points hold."""
+    values, width = getattr(given, f"{side}values"), int(given.n_features)
+    if given.variant.layout == "DENSE":
+        return values.reshape(-1, width)
+    if given.variant.layout == "SPARSE":
+        features, starts = getattr(given, f"{side}features"), getattr(given, f"{side}starts")
+        return sparse.csr_array((values, features, starts), (len(starts) - 1, width))
+    scales = getattr(given, f"{side}scales")
+    halves = values.view(np.float16).reshape(len(scales), -1, 2, CHUNK)
+    return (
+        halves.sum(axis=2, dtype=np.float32).reshape(len(scales), -1)[:, :width] * scales[:, None]
     )
-    score = X @ random.normal(size=X.shape[1])
-    score = 2.2 * score / score.std() + random.logistic(size=n_rows)
-    return X, score > np.quantile(score, 0.76)
 
 
-def like_ijcnn1() -> Data:
-    """As many rows of one category and 12 numbers, a tenth of them in a curved, rare class."""
-    random, n_rows = np.random.default_rng(0), 49_990
-    numbers = random.normal(size=(n_rows, 6)) @ random.normal(size=(6, 12)) * 0.06
-    numbers += 0.02 * random.normal(size=numbers.shape)
-    score = np.sin(4.5 * numbers[:, :4]).sum(axis=1) + 0.12 * random.normal(size=n_rows)
-    return np.c_[np.eye(10)[np.arange(n_rows) % 10], numbers], score > np.quantile(score, 0.9)
+def _computed(given: Any, count: int) -> dict[str, Any]:
+    layout, width = given.variant.layout, int(given.n_features)
+    if layout == "SPARSE":
+        return {"values": count, "multiply_adds": count * len(given.values) / len(given.norms)}
+    return {
+        "values": count,
+        "multiply_adds": count * round_up(width, CHUNK if layout == "SPLIT" else 4),
+    }
+
+
+def _claim(given: Any, rows: Array) -> None:
+    """As in cache.cuh."""
+    ring = given.ring[0]
+    rows = np.unique(rows[given.claimed[rows] != ring["round"]])
+    given.claimed[rows] = ring["round"]
+    rows = rows[given.tickets[rows] < max(ring["filled"] + given.reserve - given.capacity, 0)]
+    given.tickets[rows] = int(ring["issued"]) + np.arange(len(rows))
+    given.owners[given.tickets[rows] % given.capacity] = rows
+    ring["issued"] += len(rows)
+
+
+def _light_work(kernel: str, given: Any) -> dict[str, Any]:
+    """Of a kernel that is bound by memory: about one pass over the arrays that it works on."""
+    if kernel in ("find_extremes", "count_bands"):
+        scanned = int(given.tasks[: given.grid[1]]["active"].sum())
+        return {"n_bytes": _BYTES_PER_SCANNED_VARIABLE * scanned}
+    if kernel in ("shrink", "list_net_change"):
+        return {"n_bytes": 24 * int(given.levels[: given.grid[0]]["outer"].sum())}
+    buffers = [each for each in given.memory.values() if isinstance(each, Memory)]
+    figures = {"n_bytes": sum(each.n_bytes for each in buffers)}
+    if kernel == "couple":
+        n_classes = int(given.n_classes)
+        figures["multiply_adds"] = int(given.n_rows) * n_classes**2 * round_up(n_classes, WARP) // 2
+    return figures

@@ -71,8 +71,7 @@ def _tube(task: Task, model: LibsvmModel, rows: Array, values: Array, bounded: A
     if not len(rows):
         return 0.0
     some = np.flatnonzero(~bounded)[:_SAMPLED_VECTORS] if not bounded.all() else slice(None)
-    errors = task.targets[rows[some]] - decisions(
-        model, task.data.X[rows[some]], task.options.device
-    )
+    predicted = decisions(model, task.data.X[rows[some]], task.options.device).ravel()
+    errors = task.targets[rows[some]] - predicted
     distances = errors * np.sign(values[some])
     return float(distances.min() if bounded.all() else distances.mean())

@@ -59,7 +59,7 @@ class Task(Examples):
             errors = self.targets - self._held_out(solver, _FOLDS_FOR_ERRORS, fit)
             model = replace(model, prob_a=np.array([laplace_scale(errors)]))
         elif wanted and self.kind == ONE_CLASS:
-            marks = density_marks(decisions(model, self.data.X, self.options.device))
+            marks = density_marks(decisions(model, self.data.X, self.options.device).ravel())
             if not marks.size:
                 message = "no probabilities are fitted: they need five inliers and five outliers."
                 warnings.warn(message, stacklevel=1)

@@ -59,8 +59,8 @@ class LinearMachine(Versioned):
             raise ValueError("The objective overflows float64. Scale the data, or lower C.")
         if self.verbose:
             print(f"{fit.steps} Newton steps, relative duality gap {fit.relative_gap:.2e}")
-        if fit.relative_gap > max(ACCEPTED_GAP * self.tol, 1e-9):
-            message = _AT_MAX_ITER if fit.steps >= self.max_iter else _AT_ROUNDING
+        if fit.cut_short or fit.relative_gap > max(ACCEPTED_GAP * self.tol, 1e-9):
+            message = _AT_MAX_ITER if fit.cut_short else _AT_ROUNDING
             message = message.format(fit.relative_gap)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self.coef_, self.intercept_ = fit.w[:-1].T, fit.w[-1] * bias if self.fit_intercept else 0.0

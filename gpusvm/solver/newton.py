@@ -40,6 +40,7 @@ class LinearFit:
     w: Array
     steps: int  # iterations, with the one that finds nothing left to do
     relative_gap: float  # the duality gap, as a share of the objective or of its yardstick
+    cut_short: bool  # by ``max_steps``
 
 
 def minimise(
@@ -81,7 +82,10 @@ def minimise(
         step = yield rows.search(direction, loss, line)
         w = w + step * direction
     relative_gap = least_gap / yardstick(best_objective) if best_objective != 0 else 0.0
-    return LinearFit(best_w, min(steps + 1, max_steps), relative_gap)
+    # One that was let past its products is near enough, and a warning now would come too late.
+    near_enough = products_left <= 0 and relative_gap <= ACCEPTED_GAP * tol
+    cut_short = steps + 1 >= max_steps and not near_enough
+    return LinearFit(best_w, min(steps + 1, max_steps), relative_gap, cut_short)
 
 
 def _goal(loss: Loss, tol: float) -> float:

@@ -32,7 +32,7 @@ def fit_linear(
         8 * min(X.shape[1], X.size + 1) * n_problems, what, "Use fewer classes or features."
     )
     w = np.zeros((X.shape[1] + 1, n_problems))
-    steps, gaps = np.zeros((2, n_problems))
+    steps, gaps, cut_short = np.zeros((3, n_problems))
     rows = dense_if_cheap(X)
     vocabulary = Vocabulary(rows)
     rows = vocabulary.narrow(rows)
@@ -47,8 +47,8 @@ def fit_linear(
             w[:, k] = fit.w
         else:
             w[vocabulary.columns, k], w[-1, k] = fit.w[:-2], fit.w[-1]
-        steps[k], gaps[k] = fit.steps, fit.relative_gap
+        steps[k], gaps[k], cut_short[k] = fit.steps, fit.relative_gap, fit.cut_short
 
     with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
         design.run_each(solve, n_problems)
-    return LinearFit(w, int(steps.max()), float(gaps.max()))
+    return LinearFit(w, int(steps.max()), float(gaps.max()), bool(cut_short.any()))

@@ -179,7 +179,7 @@ def test_any_cut_or_flipped_bit_is_noticed_or_harmless():
 )
 def test_arrays_that_disagree_are_named(name, attribute, damage):
     model = getattr(gpusvm, name)().fit(X, Y)
-    setattr(model, attribute, damage(getattr(model, attribute)))
+    vars(model)[attribute] = damage(getattr(model, attribute))  # assignment would mend the type
     save(model, "bad")
     with pytest.raises(ValueError, match=f"^bad: .*{attribute} does not fit"):
         load("bad")

@@ -17,7 +17,7 @@ from gpusvm.core.kernel import LINEAR, Kernel
 
 Arguments = Mapping[str, Any]
 NO_TWINS = dict.fromkeys(("leaders", "followers", "n_leaders"))  # see targets.cuh
-_STORED_TILE = Tile(WARP, THREADS, THREADS)
+STORED_TILE = Tile(WARP, THREADS, THREADS)
 _TALLEST_TILE = 128
 _MOST_CLAIMING_BLOCKS = 16
 _GRAM_BLOCKS_PER_MULTIPROCESSOR = 16  # of which half lie below the diagonal
@@ -125,7 +125,7 @@ class TableValues:
 
     def read(self, values: Arguments, jobs: Jobs) -> list[Launch]:
         values = {**values, **self._own}
-        return bind_update(self._device, "update_stored", _STORED_TILE, self._variant, values, jobs)
+        return bind_update(self._device, "update_stored", STORED_TILE, self._variant, values, jobs)
 
 
 class ComputedValues:
