@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from gpusvm.core.arrays import Array, Precision, distinct
+from gpusvm.core.arrays import Array, Precision, distinct, split
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
@@ -71,7 +71,7 @@ def renumbered(products: Sequence[Product]) -> tuple[Array, list[Product]]:
     """The data rows that the products touch, and the products in terms of those rows alone."""
     lists = [indices for each in products for indices in each[:2]]
     touched, places = distinct(np.concatenate(lists))
-    lists = np.split(places, np.cumsum([len(each) for each in lists[:-1]]))
+    lists = split(places, list(map(len, lists)))
     return touched, list(map(Product, lists[::2], lists[1::2], (each.weights for each in products)))
 
 

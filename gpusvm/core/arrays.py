@@ -1,6 +1,7 @@
 """Array types and the small index helpers that several layers need."""
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,19 @@ def offsets_of(sizes: Array | list[int]) -> Array:
 def joined_ranges(starts: Array, sizes: Array) -> Array:
     """The concatenation of ``arange(start, start + size)`` over all pairs."""
     offsets = offsets_of(sizes)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+    ranges = np.repeat(starts - offsets[:-1], sizes)
+    ranges += np.arange(offsets[-1], dtype=np.int32 if offsets[-1] < 2**31 else np.int64)
+    return ranges
+
+
+def nonzero(values: Array) -> Array:
+    """np.flatnonzero, which is several times as fast on a mask as on numbers."""
+    return (values != 0).ravel().nonzero()[0]
+
+
+def split(values: Array, sizes: list[int]) -> list[Array]:
+    """Views of pieces of these sizes. np.split takes several times as long over each."""
+    return [values[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def distinct(indices: Array) -> tuple[Array, Array]:

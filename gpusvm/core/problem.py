@@ -9,12 +9,14 @@ can rise and ``high`` the greatest f among those that can fall. The KKT gap is t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gpusvm.core.arrays import Array, offsets_of
+from gpusvm.core.arrays import Array, nonzero, offsets_of, pieces
 
 _BY_VARIABLE = ("rows", "target", "lower", "upper", "start", "group")
+_VARIABLES_IN_CACHE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -44,26 +46,43 @@ class Batch:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    @property
+    @cached_property
     def sizes(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
     def span(self, problem: int) -> slice:
         return slice(int(self.offsets[problem]), int(self.offsets[problem + 1]))
 
-    def by_variable(self, values: Array) -> Array:
-        """(problems, groups) values, repeated for each of the group's variables."""
-        first = np.repeat(values[:, 0], self.sizes)
+    @cached_property
+    def stretches(self) -> list[tuple[slice, slice]]:
+        """Neighbouring problems whose variables fit the processor's cache, and those variables."""
+        if self.offsets[-1] <= _VARIABLES_IN_CACHE:
+            return [(slice(0, len(self)), slice(0, int(self.offsets[-1])))]
+        return [
+            (some, slice(int(self.offsets[some.start]), int(self.offsets[some.stop])))
+            for some in pieces(self.sizes, _VARIABLES_IN_CACHE)
+        ]
+
+    def by_variable(self, values: Array, some: slice, span: slice) -> Array:
+        """(problems, groups) values, repeated for each of the group's variables in one stretch."""
+        first = np.repeat(values[some, 0], self.sizes[some])
         if self.n_groups == 1:
             return first
-        return np.where(self.group, np.repeat(values[:, 1], self.sizes), first)
+        return np.where(self.group[span], np.repeat(values[some, 1], self.sizes[some]), first)
+
+    def counts_of(self, variables: Array) -> Array:
+        """How many of these variables, which ascend, each problem has."""
+        edges = np.searchsorted(variables, self.offsets)
+        return edges[1:] - edges[:-1]
+
+    def problems_of(self, variables: Array) -> Array:
+        """The problem of each of these variables, which ascend."""
+        return np.repeat(np.arange(len(self)), self.counts_of(variables))
 
     def sums(self, beta: Array) -> Array:
         """(problems, groups)."""
-        starts = self.offsets[:-1]
-        return np.column_stack(
-            [np.add.reduceat(beta * (self.group == g), starts) for g in range(self.n_groups)]
-        )
+        groups = [beta] if self.n_groups == 1 else [beta * (self.group == g) for g in (0, 1)]
+        return np.column_stack([np.add.reduceat(each, self.offsets[:-1]) for each in groups])
 
     def with_sums(self, beta: Array, sums: Array) -> Array:
         """β moved within its bounds to have the given (problems, groups) sums.
@@ -73,20 +92,23 @@ class Batch:
         """
         beta = beta.copy()
         for group in range(self.n_groups):
-            mine = self.group == group
             for outwards in (False, True):
-                missing = sums[:, group] - np.add.reduceat(beta * mine, self.offsets[:-1])
-                missing[
-                    np.abs(missing) < 1e-12 * np.add.reduceat(np.abs(beta), self.offsets[:-1])
-                ] = 0
+                support = nonzero(beta)
+                edges, values = np.searchsorted(support, self.offsets), beta[support]
+                mine = self.group[support] == group
+                missing = sums[:, group] - _sums_between(edges, values * mine)
+                missing[np.abs(missing) < 1e-12 * _sums_between(edges, np.abs(values))] = 0
                 if not missing.any():
                     break
-                movers = np.flatnonzero(mine if outwards else mine & (beta != 0))
+                if outwards:
+                    movers = nonzero(np.repeat(missing != 0, self.sizes) & (self.group == group))
+                else:
+                    movers = support[mine & (values * np.repeat(missing, np.diff(edges)) < 0)]
                 edges = np.searchsorted(movers, self.offsets)
                 wanted, now = np.repeat(missing, np.diff(edges)), beta[movers]
-                bound = np.where(wanted > 0, self.upper[movers], self.lower[movers])
-                if not outwards:
-                    bound = np.where(wanted * now < 0, 0.0, now)
+                bound = np.zeros(len(movers))
+                if outwards:
+                    bound = np.where(wanted > 0, self.upper[movers], self.lower[movers])
                 room = np.minimum(np.abs(bound - now), np.abs(wanted))
                 earlier = np.append(0, np.cumsum(room))
                 earlier = earlier[:-1] - np.repeat(earlier[edges[:-1]], np.diff(edges))
@@ -95,6 +117,11 @@ class Batch:
                 whole_way = (move > 0) & (move >= np.abs(bound - now) * (1 - 1e-12))
                 beta[movers] = np.where(whole_way, bound, now + np.sign(wanted) * move)
         return beta
+
+
+def _sums_between(edges: Array, values: Array) -> Array:
+    """Added pairwise, which rounds less than a running sum. A stretch may be empty."""
+    return np.add.reduceat(np.append(values, 0.0), edges[:-1]) * (edges[1:] > edges[:-1])
 
 
 @dataclass(frozen=True)
@@ -127,42 +154,56 @@ class State:
         return self._extremes_of(self.beta < self.batch.upper, self.beta > self.batch.lower)
 
     def _extremes_of(self, rising: Array, falling: Array) -> tuple[Array, Array]:
-        low = self._by_group(rising, self.f, np.inf, np.minimum)
-        return low, self._by_group(falling, self.f, -np.inf, np.maximum)
+        return self._by_group(rising, np.inf, np.minimum), self._by_group(
+            falling, -np.inf, np.maximum
+        )
 
     def gaps(self) -> Array:
         low, high = self.extremes()
         return np.maximum((high - low).max(axis=1), 0.0)
 
     def objectives(self) -> Array:
-        terms = self.beta * (self.f - self.batch.target)
-        return 0.5 * np.add.reduceat(terms, self.batch.offsets[:-1])
+        support = nonzero(self.beta)
+        terms = self.beta[support] * (self.f[support] - self.batch.target[support])
+        return 0.5 * _sums_between(np.searchsorted(support, self.batch.offsets), terms)
 
     def thresholds(self) -> Array:
         """The multiplier of each sum, (problems, groups): LIBSVM's rho.
 
         It is the mean f of the free variables or, with none, the middle of the allowed range.
         """
-        batch, beta = self.batch, self.beta
+        batch, beta, starts = self.batch, self.beta, self.batch.offsets[:-1]
         # Rounding can leave a variable just off its bound, where it would pin the threshold.
-        dust = np.repeat(1e-12 * np.maximum.reduceat(np.abs(beta), batch.offsets[:-1]), batch.sizes)
-        rising, falling = beta < batch.upper - dust, beta > batch.lower + dust
-        free = rising & falling
-        count = self._by_group(free, 1.0, 0.0, np.add)
-        mean = self._by_group(free, self.f, 0.0, np.add) / np.maximum(count, 1.0)
+        peaks = np.maximum(np.maximum.reduceat(beta, starts), -np.minimum.reduceat(beta, starts))
+        rising, falling = beta < batch.upper, beta > batch.lower
+        inside = nonzero(rising & falling)
+        problems, values = batch.problems_of(inside), beta[inside]
+        dust = 1e-12 * peaks[problems]
+        can_rise, can_fall = (
+            values < batch.upper[inside] - dust,
+            values > batch.lower[inside] + dust,
+        )
+        keys, free = problems * batch.n_groups + batch.group[inside], can_rise & can_fall
+        count, total = (
+            np.bincount(keys, each, len(batch) * batch.n_groups).reshape(len(batch), -1)
+            for each in (free, self.f[inside] * free)
+        )
+        mean = total / np.maximum(count, 1.0)
         if count.all():
             return mean
+        rising[inside], falling[inside] = can_rise, can_fall
         low, high = self._extremes_of(rising, falling)
         ends = np.array([np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)])
         return np.where(count > 0, mean, np.where(np.isinf(ends), 0.0, ends).mean(axis=0))
 
-    def _by_group(
-        self, chosen: Array, values: Array | float, neutral: float, combine: np.ufunc
-    ) -> Array:
+    def _by_group(self, chosen: Array, neutral: float, combine: np.ufunc) -> Array:
+        """The chosen variables' f, combined. A few problems at a time stay in the cache."""
         batch = self.batch
         result = np.empty((len(batch), batch.n_groups))
-        for group in range(batch.n_groups):
-            members = chosen if batch.n_groups == 1 else chosen & (batch.group == group)
-            masked = np.where(members, values, neutral)
-            result[:, group] = combine.reduceat(masked, batch.offsets[:-1])
+        for some, span in batch.stretches:
+            for group in range(batch.n_groups):
+                members = chosen[span]
+                members = members if batch.n_groups == 1 else members & (batch.group[span] == group)
+                masked = np.where(members, self.f[span], neutral)
+                result[some, group] = combine.reduceat(masked, batch.offsets[some] - span.start)
         return result

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix, Product
-from gpusvm.core.arrays import Array, spread
+from gpusvm.core.arrays import Array, nonzero, spread
 from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, TANIMOTO, Kernel
 from gpusvm.core.problem import State
 from gpusvm.solver.rounding import Rounding
@@ -37,7 +37,7 @@ def float32_suits(kernel: Kernel, largest_norm: float) -> bool:
 
 def recompute(matrix: KernelMatrix, state: State, variables: Array) -> Array:
     """Make f exact for these variables, which ascend. Returns the size of each one's change."""
-    batch, support = state.batch, np.flatnonzero(state.beta)
+    batch, support = state.batch, nonzero(state.beta)
     rows, columns, weights = batch.rows[variables], batch.rows[support], state.beta[support]
     down, along = (np.searchsorted(each, batch.offsets).tolist() for each in (variables, support))
     products = [
@@ -62,7 +62,13 @@ def heaviest(values: Array, count: int) -> Array:
 
 def rounding_bounds(state: State, value_bound: float) -> Array:
     """About the most that one float64 sum can put into each problem's f."""
-    totals = np.add.reduceat(np.abs(state.beta), state.batch.offsets[:-1])
+    batch = state.batch
+    totals = np.concatenate(
+        [
+            np.add.reduceat(np.abs(state.beta[span]), batch.offsets[some] - span.start)
+            for some, span in batch.stretches
+        ]
+    )
     return _FLOAT64_EPSILON * value_bound * totals
 
 
@@ -123,10 +129,10 @@ class ErrorCheck:
     def allow_for_float32(self, solved: Array) -> None:
         """Raise the bounds of the problems in this mask, whose f has come from float32 values."""
         assert self._norms is not None
-        batch, support = self._state.batch, np.flatnonzero(self._state.beta)
+        batch, support = self._state.batch, nonzero(self._state.beta)
         factors = self._rounding.vector_factors(self._norms[batch.rows[support]])
         squares = np.square(self._state.beta[support] * factors)
-        problems = self._problems_of(support)
+        problems = self._state.batch.problems_of(support)
         totals = np.bincount(problems, squares, len(batch))
         self._bounds = np.fmax(self._bounds, np.sqrt(totals) * solved)
         self._heavy = support[squares * _MOST_HEAVY > totals[problems]]
@@ -142,7 +148,7 @@ class ErrorCheck:
             unchecked[variables] = False
             unsure = self._measure(variables)
             if self._row_factors is not None:  # the extremes were perhaps on rows far longer
-                unsure[self._problems_of(variables)] = True
+                unsure[self._state.batch.problems_of(variables)] = True
 
     def in_doubt(self, unsure: Array, allowed: Array) -> Array:
         """Those whose gap may be off by more than is allowed."""
@@ -158,7 +164,7 @@ class ErrorCheck:
         """Recompute them. Returns a mask of the problems whose bounds had to be raised."""
         changes, problems = (
             recompute(self._matrix, self._state, variables),
-            self._problems_of(variables),
+            self._state.batch.problems_of(variables),
         )
         np.fmax.at(self._state.errors, problems, changes)
         if self._row_factors is not None:
@@ -169,27 +175,30 @@ class ErrorCheck:
         self._bounds[raised] = ERROR_SAFETY * found[raised]
         return raised
 
-    def _problems_of(self, variables: Array) -> Array:
-        counts = np.diff(np.searchsorted(variables, self._state.batch.offsets))
-        return np.repeat(np.arange(len(counts)), counts)
-
     def _probes(self, chosen: Array) -> Array:
         """The heavy variables of each chosen problem, and some from all over it."""
         batch, shares = self._state.batch, np.arange(_PROBES) * 0.618034 % 1
         even = batch.offsets[:-1][chosen, None] + batch.sizes[chosen, None] * shares
-        return np.append(even.astype(int), self._heavy[chosen[self._problems_of(self._heavy)]])
+        return np.append(
+            even.astype(int), self._heavy[chosen[self._state.batch.problems_of(self._heavy)]]
+        )
 
     def _doubtful(self, unsure: Array) -> Array:
         """A mask of the variables that an error in their own f or an extreme one could hide."""
         state, batch = self._state, self._state.batch
         low, high = state.extremes()
         margins = np.where(unsure, 2 * self._bounds, -np.inf)
+        doubtful = np.empty(len(state.f), np.bool_)
         with np.errstate(invalid="ignore"):
-            if self._row_factors is None:
-                lows = batch.by_variable(low + margins[:, None])
-                highs = batch.by_variable(high - margins[:, None])
-            else:
-                margins = np.repeat(margins, batch.sizes) * self._row_factors
-                lows, highs = batch.by_variable(low) + margins, batch.by_variable(high) - margins
-        may_be_low = (state.beta < batch.upper) & (state.f <= lows)
-        return may_be_low | ((state.beta > batch.lower) & (state.f >= highs))
+            for some, span in batch.stretches:
+                own = np.repeat(margins[some], batch.sizes[some])
+                own = own if self._row_factors is None else own * self._row_factors[span]
+                beta, f = state.beta[span], state.f[span]
+                may_be_low = (beta < batch.upper[span]) & (
+                    f <= batch.by_variable(low, some, span) + own
+                )
+                may_be_high = (beta > batch.lower[span]) & (
+                    f >= batch.by_variable(high, some, span) - own
+                )
+                doubtful[span] = may_be_low | may_be_high
+        return doubtful

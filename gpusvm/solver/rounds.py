@@ -119,8 +119,8 @@ def run_rounds(
         )
         for problem in problems.tolist()
     ]
+    tasks = [course.task(workspace) for course in courses]
     while courses:
-        tasks = [course.task(workspace) for course in courses]
         workspace.assign(tasks)
         by_move: dict[Move, list[Course]] = {move: [] for move in Move}
         for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
@@ -132,14 +132,16 @@ def run_rounds(
             workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
         if by_move[Move.WIDEN]:
             workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
-        if running := by_move[Move.RUN] + by_move[Move.SHRINK]:
-            workspace.assign([course.task(workspace) for course in running])
+        running = by_move[Move.RUN] + by_move[Move.SHRINK]
+        if tasks := [course.task(workspace) for course in running]:
+            workspace.assign(tasks)
             for _ in range(workspace.rounds_per_report):
                 workspace.select()
                 workspace.gram()
                 workspace.solve()
                 workspace.update()
         courses = running + by_move[Move.WIDEN]
+        tasks = tasks + [course.task(workspace) for course in by_move[Move.WIDEN]]
         if keeper and keeper.is_due():
             workspace.finish()
             keeper.save()

@@ -85,9 +85,9 @@ class Solver:
         """
         if keeper := self.settings.keeper:
             batch = keeper.resume(batch)
-        beta, f = known or (0.0, -batch.target)
+        beta, f = (known[0], known[1].copy()) if known else (0.0, -batch.target)
         steps, errors = np.zeros(len(batch), np.int64), np.zeros(len(batch))
-        state = State(batch, batch.start.copy(), f.copy(), steps, batch.start - beta, errors)
+        state = State(batch, batch.start.copy(), f, steps, batch.start - beta, errors)
         if keeper:
             keeper.watch(state.beta)
         return state, _Passes(self, state, scale).run()

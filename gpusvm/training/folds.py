@@ -1,11 +1,12 @@
 """Cross-validated decision values, for calibration, from folds that start at the full model."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from gpusvm.backends.protocol import Product
-from gpusvm.core.arrays import Array, joined_ranges, offsets_of
+from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of
 from gpusvm.core.problem import State
 from gpusvm.solver.precision import ERROR_SAFETY
 from gpusvm.solver.solve import Check, Solver
@@ -36,29 +37,33 @@ def held_out_values(
     rows, and share kernel values, and their f already holds the held-out values.
     """
     near = np.ones(len(folds), np.bool_) if penalty.nu else _near_the_margin(whole, variables.signs)
-    taking_part = np.flatnonzero(near)
-    offsets = np.searchsorted(taking_part, variables.offsets)
-    sizes = np.repeat(np.diff(offsets), FOLDS)
-    source = taking_part[joined_ranges(np.repeat(offsets[:-1], FOLDS), sizes)]
-    held_out = folds[source] == np.repeat((np.arange(len(sizes)) % FOLDS).astype(np.int8), sizes)
-    rows, signs, weights = (each[source] for each in variables[1:])
-    fold_variables = Variables(offsets_of(sizes), rows, signs, weights * ~held_out)
-    state, margins = _solve_folds(solver, penalty, fold_variables, whole, source)
+    # A fold's variables are its problem's near ones, so each array is five copies of each stretch.
+    kept = slice(None) if near.all() else np.flatnonzero(near)
+    offsets = offsets_of(np.add.reduceat(near, variables.offsets[:-1], dtype=np.int64))
+    spans, sizes = list(pairwise(offsets.tolist())), np.repeat(np.diff(offsets), FOLDS)
+
+    def for_each_fold(values: Array) -> Array:
+        values = values[kept]
+        return np.concatenate([each for a, b in spans for each in [values[a:b]] * FOLDS])
+
+    rows, signs, weights, beta, f = map(for_each_fold, (*variables[1:], whole.beta, whole.f))
+    fold_offsets = offsets_of(sizes)
+    fold_problems = np.repeat(FOLDS * np.arange(len(whole.batch)), whole.batch.sizes) + folds
+    held_out = fold_offsets[fold_problems[kept]] + joined_ranges(0 * offsets[1:], np.diff(offsets))
+    weights[held_out] = 0
+    fold_variables = Variables(fold_offsets, rows, signs, weights)
+    state, margins = _solve_folds(solver, penalty, fold_variables, whole, (beta, f))
 
     f = whole.f.copy()
-    f[source[held_out]] = state.f[held_out]
-    first_folds = np.repeat(FOLDS * np.arange(len(whole.batch)), whole.batch.sizes)
-    fold_problems = first_folds + folds
-    _update_far_rows(
-        solver, f, np.flatnonzero(~near), fold_problems, variables, state, whole.beta[source]
-    )
+    f[kept] = state.f[held_out]
+    _update_far_rows(solver, f, np.flatnonzero(~near), fold_problems, variables, state, beta)
 
     thresholds = state.thresholds().mean(axis=1)
     values = (f + whole.batch.target - thresholds[fold_problems]) / margins[fold_problems]
     # As in LIBSVM, a fold that has lost a whole class gives the label of the other.
-    starts = state.batch.offsets[:-1]
+    starts, trained_on = fold_offsets[:-1], weights > 0
     first, second = (
-        np.logical_or.reduceat(~held_out & (signs == side), starts) for side in (1, -1)
+        np.logical_or.reduceat(trained_on & side, starts) for side in (signs > 0, signs < 0)
     )
     return np.where((first & second)[fold_problems], values, (1.0 * first - second)[fold_problems])
 
@@ -66,23 +71,23 @@ def held_out_values(
 def _near_the_margin(whole: State, signs: Array) -> Array:
     """The support vectors and the rows most likely to take their place; or all, if that is most."""
     near = np.ones(len(signs), np.bool_)
-    for problem, threshold in enumerate(whole.thresholds()[:, 0]):
-        span = whole.batch.span(problem)
-        n_support = np.count_nonzero(whole.beta[span])
-        wanted = (1 + _RESERVES) * n_support
-        if n_support >= _LEAST_SUPPORT and wanted < 0.6 * (span.stop - span.start):
-            slack = np.where(
-                whole.beta[span] != 0, -np.inf, (whole.f[span] - threshold) * signs[span]
-            )
-            near[span.start + np.argpartition(slack, wanted)[wanted:]] = False
+    n_support = whole.batch.counts_of(nonzero(whole.beta))
+    wanted = (1 + _RESERVES) * n_support
+    thinned = np.flatnonzero((n_support >= _LEAST_SUPPORT) & (wanted < 0.6 * whole.batch.sizes))
+    thresholds = whole.thresholds()[:, 0] if len(thinned) else np.empty(0)
+    for problem in thinned.tolist():
+        span, count = whole.batch.span(problem), wanted[problem]
+        slack = (whole.f[span] - thresholds[problem]) * signs[span]
+        slack[whole.beta[span] != 0] = -np.inf
+        near[span.start + np.argpartition(slack, count)[count:]] = False
     return near
 
 
 def _solve_folds(
-    solver: Solver, penalty: Penalty, variables: Variables, whole: State, source: Array
+    solver: Solver, penalty: Penalty, variables: Variables, whole: State, known: tuple[Array, Array]
 ) -> tuple[State, Array]:
-    """The folds' state and margins. ``source`` is each variable's place in ``whole``."""
-    batch, known = penalty.batch(variables), (whole.beta[source], whole.f[source])
+    """The folds' state and margins. ``known`` has their variables' β and f in ``whole``."""
+    batch = penalty.batch(variables)
     start = batch.with_sums(known[0] * (variables.weights > 0), batch.sums(batch.start))
     tol = max(solver.settings.tol, _FOLD_TOL)
     doubtful = penalty.nu is not None or 4 * ERROR_SAFETY * whole.errors.max() > tol

@@ -67,7 +67,7 @@ def margins(state: State, gaps: Array) -> tuple[Array, Array]:
 
 
 def _costs(C: float, weights: Array) -> Array:
-    return np.where(weights > 0, C, 0.0) * weights  # C may be infinite
+    return C * weights if np.isfinite(C) else np.where(weights > 0, C, 0.0)
 
 
 def _both_sides(rows: Array) -> tuple[Array, Array, Array]:
@@ -85,7 +85,7 @@ def _signed(
     """Variables between zero and ``signs · sizes``. With two sums, a group for each sign."""
     bounds, zero = signs * sizes, np.zeros(len(rows))
     n_groups = 1 if sums is None else sums.shape[1]
-    group = ((signs < 0) & (n_groups == 2)).astype(np.int8)
-    lower, upper = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
+    group = (signs < 0).view(np.int8) if n_groups == 2 else np.zeros(len(rows), np.int8)
+    lower, upper = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0, out=bounds)
     batch = Batch(offsets, rows, target, lower, upper, zero, group, n_groups)
     return batch if sums is None else replace(batch, start=batch.with_sums(zero, sums))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpusvm.core.arrays import Array
+from gpusvm.core.arrays import Array, nonzero
 
 MOST_CLASSES = 4096  # eight million pairs
 
@@ -10,7 +10,7 @@ MOST_CLASSES = 4096  # eight million pairs
 def pairwise_terms(dual_coef: Array, n_support: Array) -> tuple[Array, Array, Array]:
     """The nonzero coefficients as (vector, pair, value)."""
     n_classes = len(n_support)
-    lines, vectors = np.nonzero(dual_coef)
+    lines, vectors = np.divmod(nonzero(dual_coef), max(dual_coef.shape[1], 1))
     own = np.repeat(np.arange(n_classes), n_support)[vectors]
     other = lines + (lines >= own)
     first, second = np.minimum(own, other), np.maximum(own, other)

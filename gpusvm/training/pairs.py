@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.memory import require_room
-from gpusvm.core.arrays import Array, distinct, joined_ranges, offsets_of, pieces
+from gpusvm.core.arrays import Array, distinct, joined_ranges, nonzero, offsets_of, pieces
 from gpusvm.core.readout import class_pairs
 from gpusvm.training.fit import Fit
 from gpusvm.training.folds import FOLDS, draw_folds, held_out_values
@@ -37,7 +37,7 @@ class Piece(NamedTuple):
     places: Array  # among the rows sorted by class
 
     def outcome(self, beta: Array, *figures: Array | float) -> Outcome:
-        kept = np.flatnonzero(beta)
+        kept = nonzero(beta)
         return Outcome(self.problems, figures, (self.lines[kept], self.places[kept], beta[kept]))
 
 
@@ -72,6 +72,7 @@ class Pairs:
     def pieces(self, limit: int) -> Iterator[Piece]:
         """The pairs with rows on both sides. A piece is one pair, or within ``limit`` variables."""
         counts, pairs, starts = self.counts, self._pairs, offsets_of(self.counts)
+        weights = self._weights[self.by_class]
         contested = np.flatnonzero(self._present.all(axis=1))
         for stretch in pieces(counts[pairs[contested]].sum(axis=1), limit):
             some = contested[stretch]
@@ -81,7 +82,7 @@ class Pairs:
             signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
             offsets = offsets_of(counts[sides])[::2].copy()
             lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
-            yield Piece(some, Variables(offsets, rows, signs, self._weights[rows]), lines, places)
+            yield Piece(some, Variables(offsets, rows, signs, weights[places]), lines, places)
 
     def joined(self, outcomes: list[Outcome]) -> Fit:
         # A class with no rows loses to every class that has some.
@@ -136,7 +137,7 @@ def _fit_pairs(
             batch = started_from(start, batch, rows, piece.lines)
         state, raw_gaps = yield Request(batch, penalty.scale)
         margins, gaps = penalty.margins(state, raw_gaps)
-        beta = state.beta / np.repeat(margins, state.batch.sizes)
+        beta = state.beta / np.repeat(margins, state.batch.sizes) if penalty.nu else state.beta
         intercepts = -state.thresholds().mean(axis=1) / margins
         objectives = state.objectives() / margins**2
         outcomes.append(piece.outcome(beta, intercepts, state.steps, gaps, objectives))

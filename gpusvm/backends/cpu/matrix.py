@@ -114,7 +114,9 @@ class CpuMatrix:
         batch, sizes = state.batch, state.batch.sizes[problems]
         values, largest = self._values_to_solve(precision), int(sizes.max())
         budget = self._cache_bytes
-        if budget is not None and 8 * largest**2 * thread_count() > self._block_budget(budget):
+        if budget is not None and 8 * largest**2 * thread_count() > self._block_budget(
+            self._budget
+        ):
             return False
         if isinstance(values, SharedValues):
             rows = np.concatenate([batch.rows[batch.span(each)] for each in problems.tolist()])

@@ -130,6 +130,12 @@ class Device(ABC):
 
     def download(self, buffer: Buffer, size: int | None = None) -> Array:
         array = np.empty(buffer.size if size is None else min(size, buffer.size), buffer.dtype)
+        return self.read(buffer, array)
+
+    def read(self, buffer: Buffer, array: Array) -> Array:
+        """Fill the array from the start of the buffer."""
+        if array.dtype != buffer.dtype or array.size > buffer.size or not array.flags.c_contiguous:
+            raise ValueError(f"{array.size} of {array.dtype} cannot be read from {buffer}")
         if array.size:
             queued = self._ledger.queued
             self._copy_out(buffer.memory, array)

@@ -17,7 +17,7 @@ from gpusvm.backends.cuda.values import (
     weights_per_job,
 )
 from gpusvm.backends.protocol import Product, renumbered
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, split
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
 
@@ -84,7 +84,11 @@ def _cut(
     products: Sequence[Product], results: Sequence[Array], longest: int
 ) -> Iterator[tuple[Product, Array]]:
     """Each piece, and the view of a result that it adds to."""
-    for (rows, columns, weights), result in zip(products, results, strict=True):
+    for product, result in zip(products, results, strict=True):
+        rows, columns, weights = product
+        if 0 < len(rows) <= longest and 0 < len(columns) <= longest:
+            yield product, result
+            continue
         for top in range(0, len(rows), longest):
             for left in range(0, len(columns), longest):
                 down, along = slice(top, top + longest), slice(left, left + longest)
@@ -102,4 +106,4 @@ def _prepare_and_run(
 def _run(device: Device, values: Values, products: Sequence[Product]) -> list[Array]:
     buffers, n_rows = job_buffers(device, values, products), [len(each.rows) for each in products]
     run(values.update(buffers, Jobs.within(n_rows, [len(each.columns) for each in products])))
-    return np.split(device.download(buffers["f"]), np.cumsum(n_rows[:-1], dtype=int))
+    return split(device.download(buffers["f"]), n_rows)

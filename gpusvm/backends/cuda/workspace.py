@@ -15,7 +15,7 @@ from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_ITEMS, WARP
 from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
 from gpusvm.backends.protocol import Level, Report, Task
-from gpusvm.core.arrays import Array, joined_ranges, offsets_of, round_up
+from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, round_up
 from gpusvm.core.problem import Batch, State
 
 BYTES_PER_VARIABLE = 80  # the arrays below, rounded up
@@ -49,15 +49,21 @@ class CudaWorkspace:
         self._launches: dict[str, list[Launch]] = {}  # of each step, for these tasks
         batch, slots = state.batch, len(problems)
         sizes = batch.sizes[problems]
-        self._variables = picked = joined_ranges(batch.offsets[problems], sizes)
+        # Neighbouring problems, as most waves are, go up and come down with no copy on the host.
+        first, last = batch.offsets[[problems[0], problems[-1] + 1]]
+        in_a_row = (np.diff(problems) == 1).all()
+        picked = slice(first, last) if in_a_row else joined_ranges(batch.offsets[problems], sizes)
+        self._variables = picked
         self._slot = {problem: slot for slot, problem in enumerate(problems.tolist())}
-        firsts, n = offsets_of(sizes)[:-1], len(picked)
+        firsts, n = offsets_of(sizes)[:-1], int(sizes.sum())
         self._first = dict(zip(self._slot, firsts.tolist(), strict=True))
         self._parts = min(-(-int(sizes.max()) // (THREADS * _ITEMS_PER_THREAD)), THREADS)
 
         progress = np.zeros(slots, record("Progress"))
         progress["steps"] = state.steps[problems]
-        progress["support"] = np.add.reduceat(state.beta[picked] != 0, firsts, dtype=np.int32)
+        progress["support"] = np.diff(
+            np.searchsorted(nonzero(state.beta[picked]), np.append(firsts, n))
+        )
         given = {
             "rows": batch.rows[picked],
             "lower": batch.lower[picked],
@@ -100,9 +106,9 @@ class CudaWorkspace:
             "q": q,
         }
         unapplied = state.unapplied[picked]
-        if unapplied.any():
-            moved = np.flatnonzero(unapplied)
-            counts = np.add.reduceat(unapplied != 0, firsts, dtype=np.int32)
+        self._had_unapplied = len(moved := nonzero(unapplied)) > 0
+        if self._had_unapplied:
+            counts = np.diff(np.searchsorted(moved, np.append(firsts, n)))
             device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
             device.write(self.values["changed"], given["rows"][moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
@@ -166,9 +172,13 @@ class CudaWorkspace:
 
     def finish(self) -> None:
         state, download = self._state, self._device.download
-        state.beta[self._variables] = download(self.values["beta"])
-        state.f[self._variables] = download(self.values["f"])
-        state.unapplied[self._variables] = 0
+        for name, array in (("beta", state.beta), ("f", state.f)):
+            if isinstance(self._variables, slice):
+                self._device.read(self.values[name], array[self._variables])
+            else:
+                array[self._variables] = download(self.values[name])
+        if self._had_unapplied:
+            state.unapplied[self._variables] = 0
         state.steps[self.problems] = download(self.values["progress"])["steps"]
 
     def _launch_on_levels(self, kernel: str, levels: Sequence[Level]) -> None:
