@@ -1,6 +1,7 @@
-"""Times the command line against LIBSVM's tools, and its reader against scikit-learn's.
+"""Times the command line against LIBSVM and LIBLINEAR, and its reader against scikit-learn's.
 
     python -m bench.command_line FOLDER [guide] [reading] [small] [train] [apply] [tune]
+                                        [linear] [svmutil]
 
 FOLDER holds the public files that docs/benchmarks.md names. Commands are timed as whole processes.
 """
@@ -25,6 +26,13 @@ from gpusvm.io.dataset import read_libsvm
 
 _GUIDE = {"svmguide1": "-c 2 -g 2", "svmguide3": "-c 128 -g 0.125"}
 _OURS = f"{shlex.quote(sys.executable)} -m gpusvm "
+_LINEAR_SCRIPT = "{train} -q -v 5 {a} && {train} -q {a} {at}/m && {predict} {b} {at}/m {at}/o"
+_PYTHON_SCRIPT = """
+import sys
+from {}.svmutil import *
+model = svm_train(*svm_read_problem(sys.argv[1]), "-q")
+svm_predict(*svm_read_problem(sys.argv[2]), model)
+"""
 
 
 def shell(line: str) -> str:
@@ -114,11 +122,39 @@ def tune(folder: Path, scratch: Path) -> None:
     ours = f"{_OURS}tune -o {at}/m {train}"
     grid = 'svm-grid -svmtrain "$(command -v svm-train)" -gnuplot null -out null'
     theirs = f"svm-scale {train} > {at}/a && {grid} {at}/a"
-    compare("tune svmguide3", partial(shell, ours), partial(shell, theirs), (1, 1))
+    compare("tune svmguide3", partial(shell, ours), partial(shell, theirs), (5, 1))
+
+
+def compare_scripts(name: str, ours: str, theirs: str) -> None:
+    """Also shows what each printed, since the results should be the same."""
+    printed: dict[str, str] = {}
+
+    def run(line: str) -> None:
+        printed[line] = ", ".join(shell(line).splitlines())
+
+    compare(name, partial(run, ours), partial(run, theirs), (3, 1))
+    print(f"    {printed[ours]}; the peer: {printed[theirs]}")
+
+
+def linear(folder: Path, scratch: Path) -> None:
+    for names in (("covtype", "covtype"), ("usps", "usps.t"), ("a9a", "a9a.t")):
+        a, b = (shlex.quote(str(unpacked(folder, name, scratch))) for name in names)
+        script = partial(_LINEAR_SCRIPT.format, a=a, b=b, at=shlex.quote(str(scratch)))
+        ours = script(train=f"{_OURS}train-linear", predict=f"{_OURS}predict")
+        theirs = script(train="liblinear-train", predict="liblinear-predict")
+        compare_scripts(f"LIBLINEAR script {names[0]}", ours, theirs)
+
+
+def svmutil(folder: Path, scratch: Path) -> None:
+    files = [str(unpacked(folder, name, scratch)) for name in ("a9a", "a9a.t")]
+    scripts = (_PYTHON_SCRIPT.format(package) for package in ("gpusvm", "libsvm"))
+    ours, theirs = (shlex.join([sys.executable, "-c", script, *files]) for script in scripts)
+    compare_scripts("svmutil a9a", ours, theirs)
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (guide, reading, small, train, apply, tune)}
+    every = (guide, reading, small, train, apply, tune, linear, svmutil)
+    parts = {each.__name__: each for each in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

@@ -18,6 +18,7 @@ from gpusvm.io.liblinear_model import (
     CRAMMER_SINGER,
     HINGE,
     L1_PENALTY,
+    SQUARED_TUBE,
     TUBE,
     LinearModel,
     svm_type_of,
@@ -26,7 +27,8 @@ from gpusvm.io.libsvm_model import CLASSIFIERS, ONE_CLASS
 from gpusvm.solver.newton import ACCEPTED_GAP
 from gpusvm.training.linear import fit_linear
 
-_TOL, _MOST_STEPS = 1e-4, 1000  # as in LinearSVC
+_TOL = 0.01  # LIBLINEAR's own defaults leave it further from the optimum.
+_MOST_STEPS = 1000
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
 
 
@@ -69,7 +71,8 @@ class LinearTask(Examples):
     def _by_newton(self, X: csr_array, classes: Array, targets: Array, weights: Array) -> Array:
         """(features + 1, outputs), like the next two, ending in the bias's weights."""
         options, classifies, n_classes = self.options, self.kind in CLASSIFIERS, classes.max() + 1
-        n_problems, tol = 1 if n_classes == 2 else n_classes, min(options.tol or _TOL, _TOL)
+        n_problems = 1 if n_classes == 2 else n_classes
+        tol = options.tol or (1e-4 if options.solver == SQUARED_TUBE else _TOL)
 
         def problem(k: int) -> tuple[Array, Array]:
             if not classifies:
@@ -114,7 +117,7 @@ class LinearTask(Examples):
     def _novelty(self, X: csr_array) -> tuple[Array, float]:
         """LIBLINEAR's problem is LIBSVM's with a linear kernel."""
         options = self.options
-        tol = min(options.tol or 1e-3, 1e-3)
+        tol = options.tol or _TOL
         model = gpusvm.OneClassSVM(kernel="linear", nu=options.nu, tol=tol, device=options.device)
         self.steps = model.fit(X).n_iter_
         return np.append(as_dense(model.coef_), 0.0)[:, None], float(model.offset_[0])

@@ -65,7 +65,13 @@ def parser() -> Parser:
         metavar="X",
         help="of -s 21 (default 0.5)",
     )
-    add("-e", "--tol", type=positive, metavar="X", help="the tolerance, if below 0.0001")
+    add(
+        "-e",
+        "--tol",
+        type=positive,
+        metavar="X",
+        help="default 0.01; 0.1 for -s 4, 0.0001 for -s 11",
+    )
     add("-B", "--bias", type=finite, default=-1.0, metavar="X", help="add this feature, if from 0")
     add("-R", action="store_true", dest="frees_bias", help=SUPPRESS)
     add("-v", "--folds", type=whole(2), metavar="N", help="cross-validate, and save no model")

@@ -97,7 +97,7 @@ def test_a_table_with_text_labels_and_balanced_classes():
     X, y = blobs(60, 3, 3, separation=2)
     frame = pd.DataFrame(X, columns=list("abc")).assign(y=np.array(list("zxx"))[y])
     frame.to_csv("t.csv", index=False)
-    run("train-linear --target y --class-weight balanced -B 1 t.csv model")
+    run("train-linear --target y --class-weight balanced -e 1e-5 -B 1 t.csv model")
     expected = gpusvm.LinearSVC(class_weight="balanced").fit(frame[list("abc")], frame.y)
     assert_allclose(gpusvm.load("model").coef_, expected.coef_, atol=1e-4)
     run("predict --decision-values t.csv model out.csv")
