@@ -5,6 +5,7 @@ import sysconfig
 from importlib import import_module
 
 import pytest
+from sklearn import config_context
 
 from gpusvm.backends import memory
 from gpusvm.backends.choice import open_backend
@@ -126,3 +127,11 @@ def small_working_set(monkeypatch):
 def stay_sparse(monkeypatch):
     """Keeps small sparse matrices on the sparse path."""
     monkeypatch.setattr(memory, "_SMALL", 0)
+
+
+@pytest.fixture
+def dispatch(monkeypatch):
+    """Switches scikit-learn's array API dispatch on."""
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    with config_context(array_api_dispatch=True):
+        yield

@@ -252,6 +252,14 @@ def test_a_tensor_is_fitted_on_its_own_gpu(install):
         SVC(device="cuda:0").fit(TensorOnDevice(X, 1), y)
 
 
+@pytest.mark.usefixtures("dispatch")
+def test_results_stay_on_the_tensors_own_gpu(install):
+    cupy, model = install(StandInCupy()), SVC().fit(X, y)
+    values = model.decision_function(TensorOnDevice(X, 1))
+    assert (values.device, cupy.contexts) == ("cuda:1", {1})
+    assert_allclose(values._values, model.decision_function(X), atol=1e-9)
+
+
 def test_a_full_gpu_is_a_memory_error(install):
     install(StandInCupy(capacity=1000))
     with pytest.raises(MemoryError, match="needs 14,400 bytes on cuda:0, and 1,000 are free"):

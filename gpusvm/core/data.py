@@ -42,6 +42,10 @@ class DeviceArray(ABC):
     def summary(self) -> Summary: ...
 
     @abstractmethod
+    def picked(self, rows: Array) -> "DeviceArray":
+        """A copy of these rows, on the device."""
+
+    @abstractmethod
     def __getitem__(self, rows: Array | slice) -> Any:
         """A slice stays on the device; rows picked by index come to the host."""
 

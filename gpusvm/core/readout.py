@@ -5,13 +5,14 @@ first class of its pair. The NumPy formulas here are also the reference for the 
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit
 
 from gpusvm.core.arrays import Array
+from gpusvm.core.library import NUMPY, Library
 
 VALUES, WINNERS, SCORES, PROBABILITIES = range(4)
 LEAST_PROBABILITY = 1e-7  # of one class of a pair
@@ -29,6 +30,7 @@ class Readout(NamedTuple):
     kind: int = VALUES
     n_classes: int = 0
     sigmoids: Array = np.empty((2, 0))  # Platt's A and B for each pair
+    library: Library = NUMPY  # with any other, a GPU leaves its result on the device
 
     def __call__(self, values: Array) -> Array:
         if self.kind == WINNERS:
@@ -70,7 +72,7 @@ PLAIN = Readout()
 class Reading(NamedTuple):
     """A readout of some rows."""
 
-    result: Array
+    result: Any  # a NumPy array, or one of the readout's library
     # (rows,): the square of the expansion's error bound, or 0 if it has none. It is NaN for a row
     # whose values are not finite.
     squared_errors: Array
@@ -84,10 +86,11 @@ def read_on_host(readout: Readout, values: Array, squared_errors: Array | float 
     return Reading(readout(usable), np.where(finite, squared_errors, np.nan))
 
 
-def joined(readings: list[Reading]) -> Reading:
+def joined(readings: list[Reading], library: Library = NUMPY) -> Reading:
     if len(readings) == 1:
         return readings[0]
-    return Reading(*map(np.concatenate, zip(*readings, strict=True)))
+    results, squared_errors = zip(*readings, strict=True)
+    return Reading(library.joined(list(results)), np.concatenate(squared_errors))
 
 
 @lru_cache(maxsize=8)

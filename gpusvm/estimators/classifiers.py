@@ -23,7 +23,13 @@ from gpusvm.estimators.base import (
     KernelMachine,
 )
 from gpusvm.estimators.history import EvalSet
-from gpusvm.estimators.inputs import read_classes, read_weights, store_parameters
+from gpusvm.estimators.inputs import (
+    labels_at,
+    library_of,
+    read_classes,
+    read_weights,
+    store_parameters,
+)
 from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
@@ -91,7 +97,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         check_is_fitted(self)
         n_classes = len(self.classes_)
         if n_classes == 2:
-            return self._read_out(X).ravel()
+            return self._read_out(X)[:, 0]
         if self.decision_function_shape == "ovo":
             return self._read_out(X)
         return self._read_out(X, Readout(SCORES, n_classes))
@@ -102,13 +108,14 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        library = library_of(X)
         if (n_classes := len(self.classes_)) == 2:
-            winners = (self._read_out(X)[:, 0] >= 0).astype(np.intp)
+            winners = self._read_out(X)[:, 0] >= 0
         elif self.break_ties:
-            winners = self._read_out(X, Readout(SCORES, n_classes)).argmax(axis=1)
+            winners = library.xp.argmax(self._read_out(X, Readout(SCORES, n_classes)), axis=1)
         else:
             winners = self._read_out(X, Readout(WINNERS, n_classes))
-        return self.classes_[winners]
+        return labels_at(self.classes_, winners, library)
 
     def _wants_probabilities(self) -> bool:
         return bool(self.probability) and str(self.probability) != "deprecated"
@@ -132,7 +139,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     @available_if(_offers_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``."""
-        return np.log(self.predict_proba(X))
+        return library_of(X).xp.log(self.predict_proba(X))
 
     def _sign(self) -> float:
         """A pair's value favours its first class, but scikit-learn turns a lone pair round."""

@@ -54,19 +54,19 @@ class Editable:
 def watch(state: dict[str, Any], name: str) -> None:
     watched = state.setdefault(WATCHED, {})
     if name not in watched:
-        watched[name] = _fingerprint(state[name]) if PREPARED in state else None
+        watched[name] = fingerprint(state[name]) if PREPARED in state else None
 
 
 def fingerprints(state: dict[str, Any]) -> dict[str, Any]:
     """Of the watched arrays, as they are now."""
-    return {name: _fingerprint(state[name]) for name in list(state.get(WATCHED, ()))}
+    return {name: fingerprint(state[name]) for name in list(state.get(WATCHED, ()))}
 
 
-def _fingerprint(array: Any) -> Any:
+def fingerprint(array: Any) -> Any:
     """A large matrix is projected on one direction, which takes less time than a checksum."""
     if issparse(array):
         parts = array.data, array.indices, array.indptr
-        return array.shape, *(_fingerprint(each) for each in parts)
+        return array.shape, *(fingerprint(each) for each in parts)
     if array.size > _FEW_VALUES and array.dtype.kind == "f":
         array = array.reshape(-1, array.shape[-1])
         rows = array if len(array) > array.shape[1] else array.T

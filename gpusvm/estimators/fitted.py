@@ -14,9 +14,10 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, Readout
 from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints, watch
-from gpusvm.estimators.inputs import on_host, read_rows
+from gpusvm.estimators.inputs import library_of, on_host, read_rows
 from gpusvm.estimators.saving import Versioned
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.prediction import Predictor, column_pickers
@@ -101,6 +102,7 @@ class FittedMachine(Versioned):
         return Predictor(expansion, self.intercept_, self._fitted_tol)
 
     def _read_out(self, X: Any, readout: Readout = PLAIN) -> Array:
+        """In the library that results for X belong to."""
         if not self.__sklearn_is_fitted__():  # the full check is a tenth of a one-row prediction
             check_is_fitted(self)
         if isinstance(X, Decisions):
@@ -110,7 +112,9 @@ class FittedMachine(Versioned):
             raise ValueError(
                 f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
             )
-        return self._current_predictor().apply(rows, self.device, readout)
+        if (library := library_of(X)) is not NUMPY:
+            readout = readout._replace(library=library)
+        return library.own(self._current_predictor().apply(rows, self.device, readout))
 
     @property
     def coef_(self) -> Matrix:

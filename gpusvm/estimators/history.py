@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 
 from gpusvm.estimators.inputs import on_host
 
@@ -40,7 +41,7 @@ class Recorder:
         point = {"step": step, "objective": objective, "gap": gap}
         for name, (X, y) in self._sets.items():
             try:
-                point[name] = self._estimator.score(X, on_host(y))
+                point[name] = self._score(X, y)
             except ValueError as error:
                 if name == "eval_score":
                     raise ValueError(f"eval_set cannot be scored: {error}") from error
@@ -48,3 +49,9 @@ class Recorder:
         curves = vars(self._estimator).setdefault("history_", {})
         for name, value in point.items():
             curves[name] = np.append(curves.get(name, np.empty(0, np.int64)), value)
+
+    def _score(self, X: Any, y: Any) -> float:
+        """The labels are on the host, so the predictions must come there too."""
+        y = on_host(y)
+        with config_context(array_api_dispatch=False):
+            return self._estimator.score(X, y)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, csr_matrix, issparse
+from sklearn import get_config
+from sklearn.utils._array_api import _convert_to_numpy, get_namespace_and_device
 from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -19,6 +21,7 @@ from sklearn.utils.validation import (
 from gpusvm.backends.choice import from_gpu, is_device_name
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, canonical
+from gpusvm.core.library import NUMPY, Library
 
 _MOST_ROWS, _MOST_FEATURES = 2**30 - 1, 2**31 - 2  # indices are int32, and regression has two a row
 _TRY_REGRESSION = "If y is a quantity rather than a label, use SVR or LinearSVR."
@@ -54,10 +57,33 @@ def fitting(estimator: Any) -> Iterator[None]:
         raise
 
 
+def library_of(X: Any) -> Library:
+    """Where results for X belong: with NumPy, unless scikit-learn's array_api_dispatch is on."""
+    is_foreign = not isinstance(X, np.ndarray) and hasattr(X, "__dlpack_device__")
+    if not is_foreign or not get_config()["array_api_dispatch"]:
+        return NUMPY
+    try:
+        xp, _, device = get_namespace_and_device(X)
+    except TypeError:  # it has DLPack but no namespace, as Arrow's arrays do
+        return NUMPY
+    return Library(xp, device)
+
+
+def labels_at(classes: Array, places: Any, library: Library) -> Any:
+    """``places`` are the library's numbers or truth values. Only NumPy can hold text."""
+    if library is NUMPY or classes.dtype.kind not in "biuf":
+        return classes[on_host(places).astype(np.intp, copy=False)]
+    xp = library.xp
+    return xp.take(library.own(classes), xp.astype(places, xp.int64), axis=0)
+
+
 def on_host(array: Any) -> Any:
-    found = from_gpu(array)
-    if found is None:
+    if isinstance(array, np.ndarray):
         return array
+    found = from_gpu(array)
+    if found is None:  # scikit-learn's checks would leave it in its own library
+        library = library_of(array)
+        return array if library is NUMPY else _convert_to_numpy(array, library.xp)
     return found.to_host() if isinstance(found, DeviceArray) else found
 
 
@@ -81,7 +107,7 @@ def _in_place(estimator: Any, X: Any) -> Any:
         return canonical(X) if X.format == "csr" else X
     found = from_gpu(X)
     if not isinstance(found, DeviceArray):
-        return X if found is None else found
+        return on_host(X) if found is None else found
     return (
         found if estimator.device != "cpu" and np.isfinite(found.summary.peak) else found.to_host()
     )

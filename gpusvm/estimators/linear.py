@@ -2,6 +2,7 @@
 
 import warnings
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,14 +14,18 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from gpusvm.backends.choice import backend_for, backend_to_fit
+from gpusvm.backends.choice import backend_to_fit
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, as_dense
 from gpusvm.core.expansion import linear_expansion
 from gpusvm.core.loss import Loss
+from gpusvm.core.readout import Readout
+from gpusvm.estimators.editable import fingerprint
 from gpusvm.estimators.inputs import (
     as_quantities,
     fitting,
+    labels_at,
+    library_of,
     on_host,
     read_classes,
     read_rows,
@@ -31,6 +36,7 @@ from gpusvm.estimators.inputs import (
 from gpusvm.estimators.saving import Versioned
 from gpusvm.solver.newton import ACCEPTED_GAP
 from gpusvm.training.linear import Problem, fit_linear
+from gpusvm.training.prediction import Predictor
 
 _MOST_LONE_CLASSES = 4096  # more are allowed if they average two rows or more
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
@@ -43,6 +49,8 @@ _AT_ROUNDING = (
     "Solver stopped at a relative duality gap of {:.3g}, where float64 rounding allows no "
     "progress. Scale the data, or lower C."
 )
+# They are kept beside the models, whose own state is scikit-learn's.
+_PREDICTORS: WeakKeyDictionary["LinearMachine", tuple[Any, Predictor]] = WeakKeyDictionary()
 
 
 class LinearMachine(Versioned):
@@ -73,18 +81,27 @@ class LinearMachine(Versioned):
         weights = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
         if weights.shape[-1] != rows.shape[1]:  # coef_ may have been assigned
             raise ValueError(f"X has {rows.shape[1]} features, but coef_ has {weights.shape[-1]}.")
+        library = library_of(X)
         if isinstance(rows, DeviceArray):
-            model = linear_expansion(as_dense(weights))
-            scores = backend_for(rows, self.device, 1).evaluator(model, np.float64)(rows)
+            scores = self._predictor(weights).apply(rows, self.device, Readout(library=library))
         else:
             with np.errstate(invalid="ignore"):
                 scores = as_dense(rows @ weights.T)
             # A bad value shows in the scores, which saves a pass over X.
             if sparse.issparse(weights) or not np.isfinite(scores.sum()):
                 assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
-        scores = scores.astype(np.float64, copy=False)
-        scores += self.intercept_
-        return scores.ravel() if scores.shape[1] == 1 else scores
+            scores = scores.astype(np.float64, copy=False)
+            scores += self.intercept_
+        return library.own(scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def _predictor(self, weights: Matrix) -> Predictor:
+        """For rows on a GPU, where it keeps its memory while the coefficients stay the same."""
+        intercepts = np.zeros(weights.shape[0]) + self.intercept_
+        state = fingerprint(weights), fingerprint(intercepts)
+        if self not in _PREDICTORS or _PREDICTORS[self][0] != state:
+            model = linear_expansion(as_dense(weights).copy())
+            _PREDICTORS[self] = state, Predictor(model, intercepts, 0.0)
+        return _PREDICTORS[self][1]
 
 
 class LinearSVC(LinearMachine, svm.LinearSVC):
@@ -150,10 +167,9 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
 
     def predict(self, X: Any) -> Array:
         """The class of each sample, (samples,)."""
-        scores = self._scores(X)
-        return self.classes_[
-            (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        scores, library = self._scores(X), library_of(X)
+        winners = scores > 0 if scores.ndim == 1 else library.xp.argmax(scores, axis=1)
+        return labels_at(self.classes_, winners, library)
 
 
 class LinearSVR(LinearMachine, svm.LinearSVR):

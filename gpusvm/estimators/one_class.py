@@ -2,14 +2,13 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import FRACTION, Constraints, KernelChoice, KernelMachine
-from gpusvm.estimators.inputs import read_weights, store_parameters
+from gpusvm.estimators.inputs import library_of, read_weights, store_parameters
 from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job
@@ -56,12 +55,13 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def decision_function(self, X: Any) -> Array:
         """(samples,): positive for inliers."""
-        return self._read_out(X).ravel()
+        return self._read_out(X)[:, 0]
 
     def score_samples(self, X: Any) -> Array:
         """The decision function without its offset."""
-        return self.decision_function(X) + self.offset_
+        return self.decision_function(X) + library_of(X).own(self.offset_)
 
     def predict(self, X: Any) -> Array:
         """1 for inliers and -1 for outliers."""
-        return np.where(self.decision_function(X) > 0, 1, -1).astype(np.intp)
+        xp = library_of(X).xp
+        return xp.astype(self.decision_function(X) > 0, xp.int64) * 2 - 1

@@ -48,7 +48,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     def predict(self, X: Any) -> Array:
         """The predicted targets, (samples,) or (samples, targets)."""
         values = self._read_out(X)
-        return values.ravel() if values.shape[1] == 1 else values
+        return values[:, 0] if values.shape[1] == 1 else values
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -46,10 +46,12 @@ class AccurateEvaluator:
             with np.errstate(over="ignore"):  # the input's own precision is enough, and faster
                 norms = squared_norms(X) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
             safe &= self._rounding.row_factors(norms) <= self._largest_row_factor
-        if not safe.all():
-            rest = np.flatnonzero(~safe)
-            reading.result[rest], reading.squared_errors[rest] = self._exact.read(X[rest], readout)
-        return reading
+        if safe.all():
+            return reading
+        rest, (result, squared_errors) = np.flatnonzero(~safe), reading
+        rows = X.picked(rest) if isinstance(X, DeviceArray) else X[rest]
+        redone, squared_errors[rest] = self._exact.read(rows, readout)
+        return Reading(readout.library.with_rows(result, rest, redone), squared_errors)
 
     def _float32_evaluator(self) -> Evaluator | None:
         """None if too few rows would be safe, or if a measured error belies the bound."""

@@ -13,6 +13,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, Vocabulary, as_dense
 from gpusvm.core.expansion import Expansion, linear_expansion
 from gpusvm.core.kernel import LINEAR, PRECOMPUTED
+from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, WINNERS, Reading, Readout, joined, read_on_host
 from gpusvm.training.accuracy import AccurateEvaluator
 
@@ -75,11 +76,16 @@ class Predictor:
         return weights.toarray(order="C") if few_outputs else weights.tocsr()
 
     def apply(self, X: Matrix, device: str, readout: Readout = PLAIN) -> Array:
-        """The readout of the rows' decision values. Raises if they overflow."""
+        """The readout of the rows' decision values. Raises if they overflow.
+
+        It is a NumPy array, unless a GPU could leave it in the readout's library.
+        """
         vocabulary, model = self._prepared
         listed = sparse.issparse(model.vectors) and model.kernel.kind != PRECOMPUTED
         if isinstance(X, DeviceArray) and listed:
             X = X.to_host()
+        if readout.library is not NUMPY and not isinstance(X, DeviceArray):
+            readout = readout._replace(library=NUMPY)
         n_results = X.shape[0] * (readout.n_classes or model.n_outputs)
         if readout.kind != WINNERS:  # the parts, and then the whole
             require_room(16 * n_results, "The prediction", "Pass fewer rows at a time.")
@@ -96,7 +102,7 @@ class Predictor:
             elif sparse.issparse(rows):
                 rows = rows.toarray()
             parts.append((evaluator.read if evaluator else self._read_linear)(rows, readout))
-        return finite_result(joined(parts))
+        return finite_result(joined(parts, readout.library))
 
     def _read_linear(self, X: Matrix, readout: Readout) -> Reading:
         with np.errstate(over="ignore", invalid="ignore"):

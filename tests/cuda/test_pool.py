@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpusvm import SVC, LinearSVC
-from tests.emulator.device import CARDS, GIB, MIB
+from tests.emulator.device import CARDS, GIB, MIB, TensorOnDevice
 from tests.support import blobs, documents
 
 
@@ -36,6 +36,19 @@ def test_a_warm_fit_allocates_once_and_a_warm_prediction_never(h100, model, data
     for n_rows in (1, 100, None):
         model.predict(data[0][:n_rows])
     assert h100.allocations() == 0
+
+
+@pytest.mark.parametrize("kind", [SVC, LinearSVC])
+def test_a_warm_prediction_of_rows_on_the_gpu_never_allocates(h100, kind):
+    X, y = blobs(300, n_classes=3)
+    model = kind().fit(X, y)
+    model.predict(TensorOnDevice(X))
+    h100.log.clear()
+    for n_rows in (1, 100, None):
+        model.predict(TensorOnDevice(X[:n_rows]))
+    assert h100.allocations() == 0
+    del model
+    assert h100.used == 0
 
 
 def test_a_fit_hands_its_memory_back_beside_a_model_that_keeps_its_own(h100):

@@ -192,8 +192,10 @@ class StandInCupy:
         self.fault = self.faulty = self.current_stream = None
         self.stuck, self.n_queries = False, 0
         self.overtaken = []  # what was still queued when a copy on another stream ended
-        self.compiled = set()
+        self.compiled, self._default_streams = set(), {}
         self.on_compile = self.compiled.add
+        # It has to be a class, since scikit-learn looks for its instances.
+        self.ndarray = type("ndarray", (), {"__new__": lambda _, *given: self._view(*given)})
         self.cuda = SimpleNamespace(
             runtime=Runtime(self, count, taken),
             driver=SimpleNamespace(
@@ -203,6 +205,7 @@ class StandInCupy:
             ),
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             Stream=lambda non_blocking: Stream(self),
+            get_current_stream=self._callers_stream,
             Event=self._event,
             PinnedMemory=self._pinned,
             UnownedMemory=lambda address, size, owner: address,
@@ -253,8 +256,20 @@ class StandInCupy:
         shared = {name: getattr(values, name) for name in ("dtype", "shape", "size", "flags")}
         return SimpleNamespace(data=data, values=values, **shared)
 
-    def ndarray(self, shape, dtype, address):
-        return self.regions[address][0].view(dtype).reshape(shape)
+    def _view(self, shape, dtype, address):
+        n_bytes = np.prod(shape) * dtype.itemsize
+        values = self.memory_from(address, n_bytes, self.active())._bytes[:n_bytes].view(dtype)
+        return SimpleNamespace(values=values.reshape(shape), copy=lambda: self._copy(values, shape))
+
+    def _copy(self, values, shape):
+        copy = TensorOnDevice(np.zeros(shape, values.dtype), self.active())
+        self._callers_stream().add("copy", lambda: np.copyto(copy._values, values.reshape(shape)))
+        return copy
+
+    def _callers_stream(self):
+        if self.active() not in self._default_streams:
+            self._default_streams[self.active()] = Stream(self)
+        return self.current_stream or self._default_streams[self.active()]
 
     def copyto(self, target, source, casting):
-        self.current_stream.add("cast", lambda: np.copyto(target, source.values, casting))
+        self.current_stream.add("cast", lambda: np.copyto(target.values, source.values, casting))

@@ -6,10 +6,12 @@ import mmap
 import weakref
 from collections import Counter, defaultdict
 from functools import cache, cached_property
+from operator import add, ge, getitem, gt, mul, sub
+from types import ModuleType
 
 import numpy as np
 
-from gpusvm.backends.cuda.device import Device, adopted_type
+from gpusvm.backends.cuda.device import Buffer, Device, adopted_type
 from gpusvm.backends.cuda.tuning import Card
 from tests.emulator.build import library
 
@@ -44,6 +46,18 @@ class Memory:
         return np.frombuffer(pages, np.uint8)
 
 
+def _on_device(function):
+    """Its arrays must all be on one GPU."""
+
+    def call(*given, **options):
+        assert not any(isinstance(each, np.ndarray) for each in given)
+        (index,) = {each._index for each in given if isinstance(each, TensorOnDevice)}
+        values = (getattr(each, "_values", each) for each in given)
+        return TensorOnDevice(function(*values, **options), index)
+
+    return call
+
+
 class TensorOnDevice:
     """All that the host may see of a CuPy array or a CUDA tensor."""
 
@@ -52,6 +66,26 @@ class TensorOnDevice:
 
     def __dlpack_device__(self):
         return 2, self._index
+
+    def __array_namespace__(self, api_version=None):
+        return NAMESPACE
+
+    device = property(lambda self: f"cuda:{self._index}")
+    shape = property(lambda self: self._values.shape)
+    ndim = property(lambda self: self._values.ndim)
+    __getitem__, __add__, __sub__, __mul__, __gt__, __ge__ = map(
+        _on_device, (getitem, add, sub, mul, gt, ge)
+    )
+
+
+NAMESPACE = ModuleType("stand_in")  # the part of the array API that results pass through
+vars(NAMESPACE).update(
+    {name: _on_device(getattr(np, name)) for name in ("argmax", "astype", "log", "take")},
+    concat=lambda parts, axis: _on_device(lambda *own: np.concat(own, axis))(*parts),
+    asarray=lambda values, device: TensorOnDevice(values.copy(), int(device[-1])),
+    from_dlpack=lambda tensor: TensorOnDevice(tensor._values, tensor._index),
+    int64=np.int64,
+)
 
 
 @cache
@@ -86,9 +120,15 @@ class EmulatedDevice(Device):
     def adopt(self, array):
         """``array`` is a TensorOnDevice. Nothing crosses the bus."""
         values = array._values.astype(adopted_type(array._values.dtype, array._values.shape))
-        buffer = self.empty(values.size, values.dtype)
+        if values.dtype == array._values.dtype:  # the memory is the caller's
+            buffer = Buffer(Memory(values.nbytes), values.size, values.dtype)
+        else:
+            buffer = self.empty(values.size, values.dtype)
         buffer.memory._bytes[:] = np.frombuffer(values.tobytes(), np.uint8)
         return buffer, values.shape
+
+    def export(self, buffer, shape):
+        return TensorOnDevice(buffer.memory._bytes.view(buffer.dtype).reshape(shape).copy())
 
     def compile(self, program):
         self.compiled.append(program)  # and built at its first launch

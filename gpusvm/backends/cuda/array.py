@@ -51,10 +51,12 @@ class CudaArray(DeviceArray):
             return CudaArray(
                 self._device, self.buffer, (stop - start, self.shape[1]), self.first_row + start
             )
-        points = PlacedRows(self._device, self).prepare(
-            np.zeros(self.shape[1]), self.dtype.type, rows
-        )
-        return self._device.download(points.values).reshape(-1, self.shape[1])
+        return self._device.download(self.picked(rows).buffer).reshape(-1, self.shape[1])
+
+    def picked(self, rows: Array) -> "CudaArray":
+        device, width = self._device, self.shape[1]
+        points = PlacedRows(device, self).prepare(np.zeros(width), self.dtype.type, rows)
+        return CudaArray(device, points.values, (len(rows), width))
 
 
 def adopt(device: Device, array: Any) -> CudaArray | Array:

@@ -36,7 +36,7 @@ class Buffer:
 
 
 class Device(ABC):
-    """Calls take effect in order. Only ``download`` waits for them."""
+    """Calls take effect in order. Only ``download`` and ``export`` wait for them."""
 
     __slots__ = ("__dict__", "__weakref__", "_pool")  # all that ``pooled`` does not share
 
@@ -59,6 +59,10 @@ class Device(ABC):
     def adopt(self, array: Any) -> tuple[Buffer, tuple[int, ...]]:
         """A DLPack array on this device and its shape, copied only if it must be to be C-ordered
         and of ``adopted_type``."""
+
+    @abstractmethod
+    def export(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
+        """A copy on this device for the caller to keep, as a DLPack array."""
 
     @abstractmethod
     def compile(self, program: Program) -> None:
@@ -171,8 +175,8 @@ class Device(ABC):
         """A buffer, and whether no queued call uses its memory."""
         dtype = np.dtype(dtype)
         n_bytes = int(size) * dtype.itemsize
-        if self._pool and n_bytes:
-            memory, fresh = self._pool.take(n_bytes)
+        if n_bytes and (pool := self._pool or self._ledger.lender(n_bytes)):
+            memory, fresh = pool.take(n_bytes)
             return Buffer(memory, size, dtype), fresh
         return Buffer(self._allocate(n_bytes), size, dtype), True
 

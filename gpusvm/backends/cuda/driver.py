@@ -78,10 +78,21 @@ class CupyDevice(Device):
             if not shared.size or (dtype == shared.dtype and shared.flags.c_contiguous):
                 return Buffer(given, shared.size, dtype), shared.shape
             copy = self.empty(shared.size, dtype)
-            place = cupy.cuda.UnownedMemory(copy.memory.address, shared.size * dtype.itemsize, None)
-            target = cupy.ndarray(shared.shape, dtype, cupy.cuda.MemoryPointer(place, 0))
-            cupy.copyto(target, shared, casting="unsafe")
+            cupy.copyto(self._view(copy, shared.shape), shared, casting="unsafe")
         return copy, shared.shape
+
+    def export(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
+        """On the caller's stream, since CuPy's pool reuses memory in the order of that one."""
+        with self._context.entered():
+            self._main.stream.synchronize()
+            copy = self._view(buffer, shape).copy()
+            self._cupy.cuda.get_current_stream().synchronize()
+        return copy
+
+    def _view(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
+        cuda, n_bytes = self._cupy.cuda, buffer.size * buffer.dtype.itemsize
+        place = cuda.UnownedMemory(buffer.memory.address, n_bytes, None)
+        return self._cupy.ndarray(shape, buffer.dtype, cuda.MemoryPointer(place, 0))
 
     def _allocate(self, n_bytes: int) -> _Memory:
         if not n_bytes:

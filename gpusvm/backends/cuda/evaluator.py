@@ -21,8 +21,10 @@ from gpusvm.backends.protocol import Evaluator
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import (
     PLAIN,
+    VALUES,
     WINNERS,
     Reading,
     Readout,
@@ -120,15 +122,19 @@ class PlacedTerms:
         shared_bytes = tile.prediction_bytes(variant.real)
         device.launch("predict", (down, slices), tile.threads, values, variant, shared_bytes)
         device.launch("sum_decisions", (warp_grid(n_rows), 1), THREADS, values)
-        result, on_device = values["decisions"], readout.over_many_pairs
-        if on_device:
+        result, stays = values["decisions"], readout.library != NUMPY
+        on_device = readout.over_many_pairs or stays
+        if on_device and readout.kind != VALUES:
             result = start_readout(device, readout, result, n_rows)
 
         def fetch() -> Reading:
-            found, errors = device.download(result), device.download(values["squared_errors"])
+            errors = device.download(values["squared_errors"])
             if not on_device:
-                return read_on_host(readout, found.reshape(n_rows, n_outputs), errors)
-            return Reading(found if readout.kind == WINNERS else found.reshape(n_rows, -1), errors)
+                return read_on_host(readout, device.download(result).reshape(n_rows, -1), errors)
+            shape = (n_rows,) if readout.kind == WINNERS else (n_rows, result.size // n_rows)
+            if stays:
+                return Reading(readout.library.xp.from_dlpack(device.export(result, shape)), errors)
+            return Reading(device.download(result).reshape(shape), errors)
 
         return fetch
 
@@ -155,7 +161,7 @@ class _PlacedModel:
         while True:
             try:
                 self._evaluate(X, readout, chunk, parts)
-                return joined(parts)
+                return joined(parts, readout.library)
             except MemoryError:
                 if chunk == 1:
                     raise
@@ -163,7 +169,7 @@ class _PlacedModel:
 
     def _evaluate(self, X: Matrix, readout: Readout, chunk: int, parts: list[Reading]) -> None:
         """Add the rows that ``parts`` lacks. A chunk goes up while the one before is computed."""
-        device, done = self._device, sum(len(each.result) for each in parts)
+        device, done = self._device, sum(len(each.squared_errors) for each in parts)
         placed = PlacedRows(device, X[done : done + chunk])
         for start in range(done + chunk, X.shape[0] + chunk, chunk):
             rows = self._prepare(placed)
