@@ -71,10 +71,8 @@ def decisions(model: Model, X: csr_array, device: str, readout: Readout = PLAIN)
 def _predictor(model: LibsvmModel, width: int) -> Predictor:
     """The last one is kept, as svmutil's callers often predict one row at a time."""
     if (predictor := model.predictors.get(width)) is None:
-        terms, vectors = (
-            terms_of(model.dual_coef, model.n_support),
-            with_width(model.vectors, width),
-        )
+        terms = terms_of(model.dual_coef, model.n_support)
+        vectors = with_width(model.vectors, width)
         kernel, n_outputs = careful(model.kernel, vectors), len(model.intercepts)
         predictor = Predictor(Expansion(kernel, vectors, n_outputs, *terms), model.intercepts, 0.0)
         model.predictors.clear()

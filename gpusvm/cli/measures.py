@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusvm.cli.examples import Examples
 from gpusvm.core.arrays import Array
-from gpusvm.training.multiclass import most_voted
+from gpusvm.core.readout import WINNERS, Readout
 
 
 class Measure:
@@ -19,9 +19,8 @@ class Measure:
     def score(self, values: Array, rows: Array, sigmoids: Array) -> float:
         """From the (rows, outputs) decision values of those rows, and the model's calibration."""
         if self._n_classes:
-            return np.mean(
-                most_voted(values, self._n_classes) == self._examples.classes[rows]
-            ).item()
+            winners = Readout(WINNERS, self._n_classes)(values)
+            return np.mean(winners == self._examples.classes[rows]).item()
         return -np.square(values[:, 0] - self._examples.targets[rows]).mean().item()
 
     def shown(self, score: float) -> float:

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -12,8 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from gpusvm.cli.examples import Examples
 from gpusvm.cli.measures import Measure
 from gpusvm.core.arrays import Array
-from gpusvm.training.multiclass import most_voted
-from gpusvm.training.probability import class_probabilities
+from gpusvm.core.readout import PROBABILITIES, WINNERS, Readout
 
 _FOR_REGRESSION = re.compile("error|deviance|variance|^r2$")
 
@@ -66,11 +64,11 @@ class _Regressor(BaseEstimator):
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
-    def __init__(self, ranks: Array, sigmoids: Any) -> None:
+    def __init__(self, ranks: Array, sigmoids: Array) -> None:
         self.ranks, self.sigmoids, self.classes_ = ranks, sigmoids, np.arange(len(ranks))
 
     def predict(self, values: Array) -> Array:
-        return self.ranks[most_voted(values, len(self.ranks))]
+        return self.ranks[Readout(WINNERS, len(self.ranks))(values)]
 
     @available_if(lambda self: len(self.ranks) == 2)
     def decision_function(self, values: Array) -> Array:
@@ -78,5 +76,5 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: self.sigmoids.size > 0)
     def predict_proba(self, values: Array) -> Array:
-        chances = class_probabilities(values, self.sigmoids[0], self.sigmoids[1], len(self.ranks))
+        chances = Readout(PROBABILITIES, len(self.ranks), self.sigmoids)(values)
         return chances[:, np.argsort(self.ranks)]
