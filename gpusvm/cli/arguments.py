@@ -53,8 +53,10 @@ class Parser(ArgumentParser):
             return ["--weight", word[2:] or "0"]
         if word in known or word[:2] not in known or not re.fullmatch(r"-[a-z]{2}[\w-]*", word):
             return [word]
-        meaning = known[word[:2]].option_strings[-1]
-        if not meaning.startswith(f"-{word}"):
+        action = known[word[:2]]
+        if not (meaning := action.option_strings[-1]).startswith(f"-{word}"):
+            if action.type is None:  # The next word must not become a file that is written.
+                return [word]
             message = f"{word} is read as {word[:2]} ({meaning}): LIBSVM goes by the first letter."
             warnings.warn(message, stacklevel=1)
         return [word[:2]]

@@ -43,9 +43,8 @@ def read_table(path: FileName, dialect: Dialect, request: Request) -> Dataset:
     asked = [*request.ignored, *request.kept, *(columns or []), *labelled]
     wanted = [*labelled[: request.needs_target], *request.kept]
     wanted += request.ignored if columns is None else columns
-    coded = [
-        n for n, code in zip(columns or [], request.coding or [], strict=False) if code.categories
-    ]
+    codes = zip(columns or [], request.coding or [], strict=False)
+    coded = [name for name, code in codes if code.categories]
     with reading(path) as stream:
         source = open_table(path, stream, dialect, asked)
         names = _as_asked([name.strip() for name in source.names], asked)
@@ -68,7 +67,7 @@ def read_table(path: FileName, dialect: Dialect, request: Request) -> Dataset:
 
     data = Dataset(path, csr_array((0, 0)), None, lambda row: source.line_of(rows[row]))
     data = replace(data, columns=columns, target=target, decimal=source.decimal)
-    if dialect.has_header and request.columns is None and source.line_of(0):
+    if dialect.has_header and request.columns is None and source.has_lines:
         header = [name for name in by_name if name]
         _check_header(data, header, {name: by_name[name] for name in used}, is_named=bool(asked))
     kept = {name: _each_row(_as_texts(path, name, by_name[name])) for name in request.kept}
@@ -114,15 +113,16 @@ def _check_header(data: Dataset, header: list[str], used: dict[str, Any], is_nam
         cells = _as_cells(data.path, name, column)
         if isinstance(cells, Texts) and not holds_quantities(cells):
             alike.append(name in cells.distinct)
-            if name == data.target and not alike[-1]:
-                return
+            if name == data.target and not alike[-1]:  # It may still be a class of one row.
+                if not all(alike[:-1]):
+                    return
+                header = [each for each in header if each != name]
         elif np.isnan(number) and not is_gap(name):
             return
         else:
-            values = (
-                _numbers_of(cells.distinct, data.decimal) if isinstance(cells, Texts) else cells
-            )
-            alike.append(is_gap(name) or ((values <= number).any() and (values >= number).any()))
+            if isinstance(cells, Texts):
+                cells = _numbers_of(cells.distinct, data.decimal)
+            alike.append(is_gap(name) or ((cells <= number).any() and (cells >= number).any()))
     by_place = (np.diff(_numbers_of(header, data.decimal)) == 1).all()  # as pandas names columns
     if not by_place and (all(alike) or (not is_named and np.isfinite(numbers).all())):
         cause = "the first line looks like data, but it must name the columns."

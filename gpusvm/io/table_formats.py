@@ -27,6 +27,8 @@ _BYTES_PER_BLOCK = 1 << 23
 _LONGEST_ROW = 1 << 24
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 18
 
+csv.field_size_limit(1 << 22)  # A column that is ignored may hold whole documents.
+
 
 def open_table(
     path: FileName, stream: IO[bytes], dialect: Dialect, asked: Sequence[str]
@@ -38,7 +40,7 @@ def open_table(
 
 
 class _Parquet:
-    decimal = "."
+    decimal, has_lines = ".", False
 
     def __init__(self, path: FileName, stream: IO[bytes]) -> None:
         try:
@@ -58,6 +60,8 @@ class _Parquet:
 
 
 class _Text:
+    has_lines = True
+
     def __init__(
         self, path: FileName, stream: IO[bytes], dialect: Dialect, asked: Sequence[str]
     ) -> None:

@@ -31,7 +31,8 @@ class Dialect(NamedTuple):
 def find_separator(lines: list[str], default: str) -> str:
     # With a decimal comma in every cell, DuckDB would find as many commas as semicolons.
     sample = "".join(_COMMA_IN_CELL.sub("0.", line.rstrip("\r\n")) + "\n" for line in lines)
-    if not any(each in sample for each in _SEPARATORS if each != default):
+    has_rivals = any(each in sample for each in _SEPARATORS if each != default)
+    if not has_rivals or (default == "\t" and default in sample):  # The name has said so.
         return default
     import duckdb  # Only a file that leaves a choice waits for the import.
 

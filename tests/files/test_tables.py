@@ -93,6 +93,12 @@ def test_scale_matches_columns_by_name():
         (re.sub(r"(\d)\n", r"\1,0\n", CLEAN.replace(",", ";").replace(".", ",")), ""),
         (re.sub(r"(\d)\.(\d+)", r'"\1,\2"', CLEAN), ""),
         ("sep=;\n" + CLEAN.replace(",", ";"), ""),
+        (CLEAN.replace(",", ",\t"), ""),
+        pytest.param(
+            re.sub(r"(\d)\n", rf"\1,{'a;b|' * 40000}\n", CLEAN.replace("b\n", "b,note\n")),
+            "--ignore note",
+            id="documents",
+        ),
         ("Pets\n" + CLEAN, ""),
         ("Pets,,\n,,\n" + CLEAN, ""),
         ("Pets, by weight\r\n\r\nSource; a vet\r\n" + CLEAN, ""),
@@ -154,6 +160,7 @@ def test_an_error_names_the_cause(text, cause):
         ("6.5,148,1\n1.5,85,0\n8.5,183,1\n", "--target 1"),
         ("6.5;148;cat\n1.5;85;dog\n8.5;183;cat\n", "--target cat"),
         ("6.5;148;cat\n1.5;85;dog\n8.5;183;cat\n3;90;dog\n", "--target dog"),
+        ("6.5,148,cow\n1.5,85,dog\n8.5,183,cat\n", "--target cow"),
         ("6.5,148,2.5\n1.5,85,0\n8.5,183,7\n", "-s 3 --target 2.5"),
         ("99,148,9\n1.5,85,0\n8.5,183,7\n", "-s 3 --target 9"),
         ("x7,6.5,148\nx8,1.5,85\nx9,8.5,183\n", "-s 2 --ignore x7"),
@@ -176,7 +183,7 @@ def test_a_table_with_no_header_is_read_whole_when_told():
     assert "pass --no-header" in refusal("predict bare.csv model out")
 
 
-@pytest.mark.parametrize("header", ["0,1,2", "400.5,401,kind", "2019,2020,2021"])
+@pytest.mark.parametrize("header", ["0,1,2", "0,1,kind", "400.5,401,kind", "2019,2020,2021"])
 def test_a_header_may_hold_numbers(header):
     Path("t.csv").write_text(header + "\n0.5,1,1\n1.5,2,0\n0.25,0,1\n")
     assert attempt(f"train -q --target {header.split(',')[-1]} t.csv") == (0, "", "")

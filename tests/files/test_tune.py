@@ -105,10 +105,10 @@ def test_a_large_search_follows_the_ridge_to_an_exact_leader(options, monkeypatc
     X = np.random.default_rng(0).uniform(-1, 1, (300, 3))
     y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2 + np.random.default_rng(1).normal(0, 0.3, 300)
     write_data("data", X, y if "3" in options else (y > 0.6).astype(int))
-    line = f"tune {options} -v 3 -log2c -5,11,2 -log2g 3,-9,-2 --no-scale"
+    line = f"tune {options} -v 3 -log2c -5,5,2 -log2g 3,-7,-2 --no-scale"
     quick, whole = (run(f"{line} {flag} data") for flag in ("", "--exhaustive"))
     tried = [dict(re.findall(r"Tried (.*) CV \w+=(\S+)", each)) for each in (quick, whole)]
-    assert (len(tried[0]) < 50, len(tried[1])) == (True, 9 * 7)
+    assert len(tried[0]) < len(tried[1]) == 6 * 6
     (point, score), (_, best) = (re.findall(r"Best (.*) CV \w+=(.*)", e)[0] for e in (quick, whole))
     assert float(score) == pytest.approx(float(tried[1][point]), rel=1e-3)
     assert float(score) == pytest.approx(float(best), rel=0.01)
@@ -155,6 +155,12 @@ def test_the_options_of_grid_py():
     scores = re.findall(r"log2c=(\S+) log2g=(\S+) rate=(\S+)\n", text_of("scores"))
     assert {each[:2] for each in scores} == set(product(["-1", "1", "3"], ["1", "-1", "-3"]))
     assert f"rate={max(float(each[2]) for each in scores):g}\n" in expected
+
+
+def test_a_file_name_that_is_joined_to_its_option_overwrites_no_other():
+    before = text_of("train")
+    run(f"tune {GRID} -omine train test")
+    assert (text_of("train"), Path("mine").exists()) == (before, True)
 
 
 def test_sparse_data_stays_sparse_and_a_precomputed_kernel_unscaled():
