@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.metrics.pairwise import pairwise_distances, pairwise_kernels
 
 Array = NDArray[Any]
 _AT_BOUND = 1 - 2e-7  # libraries that work in float32 round their bounds
@@ -102,25 +103,42 @@ def kernel_product(
         X = X - X.mean(axis=0)
     vectors = X[columns]
 
-    def block(some: Array) -> Array:
-        if name != "tanimoto":
-            return pairwise_kernels(X[some], vectors, name, filter_params=True, **options)
-        shared = pairwise_kernels(X[some], vectors, "linear")
-        either = _squares(X[some])[:, None] + _squares(vectors) - shared
-        return np.divide(shared, either, out=np.ones_like(shared), where=either > 0)
-
     chunks = np.array_split(rows, min(len(rows) * len(columns) // 4_000_000 + 1, len(rows)))
-    return np.concatenate([block(some) @ weights for some in chunks])
+    return np.concatenate(
+        [kernel_matrix(name, X[some], vectors, **options) @ weights for some in chunks]
+    )
+
+
+def kernel_matrix(name: str, A: Any, B: Any, **options: Any) -> Array:
+    """As a user of scikit-learn would compute it."""
+    if name in ("tanimoto", "minmax"):
+        by_products = name == "tanimoto"
+        shared = kernel_matrix("linear" if by_products else "intersection", A, B)
+        own, other = map(_squares if by_products else _sums, (A, B))
+        either = own[:, None] + other - shared
+        return np.divide(shared, either, out=np.ones_like(shared), where=either > 0)
+    if name == "intersection":
+        return (_sums(A)[:, None] + _sums(B) - pairwise_distances(A, B, "manhattan")) / 2
+    if name.startswith("matern"):
+        matern = Matern(options["gamma"] ** -0.5, nu=1.5 if name == "matern32" else 2.5)
+        return matern(A, None if A is B else B)
+    return pairwise_kernels(A, B, name, filter_params=True, **options)
+
+
+def _sums(X: Any) -> Array:
+    return np.asarray(X.sum(axis=1)).ravel()
 
 
 def _squares(X: Any) -> Array:
-    return np.asarray((X.multiply(X) if sparse.issparse(X) else X * X).sum(axis=1)).ravel()
+    return _sums(X.multiply(X) if sparse.issparse(X) else X * X)
 
 
 def _gamma(params: dict[str, Any], X: Any) -> float:
     gamma = params.get("gamma", "scale")
     if gamma != "scale":
         return 1 / X.shape[1] if gamma == "auto" else gamma
+    if params.get("kernel") in ("laplacian", "chi2"):
+        return 1 / (X.shape[1] * np.abs(X - X.mean()).mean())
     variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
     return 1 / (X.shape[1] * variance) if variance else 1.0
 

@@ -7,7 +7,7 @@
 
 struct Points {
   const source* values;
-  const real* norms;  // squared lengths
+  const real* norms;  // by the kernel's term
   const real* scales;
   const int* features;
   const long long* starts;

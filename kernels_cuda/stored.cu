@@ -28,14 +28,14 @@ gather_block(const Task* tasks, const int* order, const int* members, const int*
   const int row = set.row(rows, member);
   real* line = blocks + ((long long)task.slot * q + member) * q;
   for (int first = threadIdx.x % 32; first < set.size; first += 32 * READS) {
-    real values[READS], sums[READS];
+    real values[READS], others[READS];
 #pragma unroll
     for (int k = 0; k < READS; k++) {
       const int other = set.row(rows, min(first + 32 * k, set.size - 1));
       values[k] = symmetric_entry(table, pitch, row, other);
-      sums[k] = norm_of(norms, row) + norm_of(norms, other);
+      others[k] = norm_of(norms, other);
     }
-    to_kernel_values(kernel, values, [&](int k) { return sums[k]; });
+    to_kernel_values(kernel, values, [&](int k) { return NormPair{norm_of(norms, row), others[k]}; });
 #pragma unroll
     for (int k = 0; k < READS; k++)
       if (first + 32 * k < set.size) line[first + 32 * k] = values[k];
@@ -86,7 +86,7 @@ update_stored(const Job* jobs, const int* order, const int* rows, const int* cha
       for (int k = 0; k < READS; k++)
         values[k] = kernel.kind == PRECOMPUTED ? symmetric_entry(table, pitch, lines[first + k], row)
                                                : real(table[(long long)lines[first + k] * pitch + row]);
-      to_kernel_values(kernel, values, [&](int k) { return norm + column_norms[first + k]; });
+      to_kernel_values(kernel, values, [&](int k) { return NormPair{norm, column_norms[first + k]}; });
 #pragma unroll
       for (int k = 0; k < READS; k++) sum = fma(values[k], weights[first + k], sum);
     }

@@ -55,7 +55,7 @@ __device__ inline void for_each_kernel_tile(KernelFunction kernel, int n_feature
     gather(row_norms, rows.points.norms, [&](int i) { return rows.point(patch_row(i)); });
     gather(column_norms, columns.points.norms, [&](int j) { return columns.point(left + patch_column(j)); });
     to_kernel_values(kernel, patch, [&](int k) {
-      return row_norms[k / PATCH_COLUMNS] + column_norms[k % PATCH_COLUMNS];
+      return NormPair{row_norms[k / PATCH_COLUMNS], column_norms[k % PATCH_COLUMNS]};
     });
     visit(left, patch);
   });

@@ -1,4 +1,4 @@
-// Inner products of dense rows by plain FMA: for float64, for few features, and in place of tensor
+// Sums over dense rows by plain FMA: for float64, few features or other terms, and in place of tensor
 // cores. Features pass through shared memory, DEPTH at a time. See tile.cuh.
 #pragma once
 
@@ -55,7 +55,13 @@ __device__ inline void for_each_product_tile(KernelFunction kernel, int n_featur
           });
         }
       };
-      if (sums_differences(kernel)) add_terms([](real x, real y, real sum) { return fma(x - y, x - y, sum); });
+      if (kernel.term != PRODUCT) {
+#pragma unroll 1  // so that it adds little to the time that every job spends compiling
+        for (int k = 0; k < min(DEPTH, n_features - first); k++)
+          for_grid<PATCH_ROWS, PATCH_COLUMNS>([&](int i, int j) {
+            sums[i * PATCH_COLUMNS + j] += other_term(kernel, row_features[k][patch_row(i)], column_features[k][patch_column(j)]);
+          });
+      } else if (sums_differences(kernel)) add_terms([](real x, real y, real sum) { return fma(x - y, x - y, sum); });
       else add_terms([](real x, real y, real sum) { return fma(x, y, sum); });
 #pragma unroll
       for (int k = 0; k < PATCH_ROWS * PATCH_COLUMNS; k++) patch[k] += sums[k];

@@ -130,8 +130,24 @@ __device__ inline void build(Index& index, int bits, Points points, Rest& own_ro
   __syncthreads();  // the index is complete
 }
 
+// Calls action(the row's value, the column's) for those of its warp's matches that this lane's row has.
+template <class Action>
+__device__ inline void for_own_matches(const Index& index, int count, Action action) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll 2
+  for (int m = 0; m < count; m++) {
+    const Match match = index.matches[row_warp()][m];
+    if (match.holders >> lane & 1) action(index.values[match.first + rank_of(lane, match.holders)], match.value);
+  }
+}
+
+__device__ __attribute__((noinline)) real add_other_terms(KernelFunction kernel, real sum, const Index& index, int count) {
+  for_own_matches(index, count, [&](real x, real y) { sum += other_term(kernel, x, y); });
+  return sum;
+}
+
 // Takes the column's entries below the limit, and returns how many they were.
-__device__ inline int add_matches(real& sum, Index& index, int bits, int limit, Points points, Rest column) {
+__device__ inline int add_matches(KernelFunction kernel, real& sum, Index& index, int bits, int limit, Points points, Rest column) {
   const int lane = threadIdx.x % 32;
   Match* matches = index.matches[row_warp()];
   for (int done = 0; done < column.count; done += 32) {
@@ -144,12 +160,8 @@ __device__ inline int add_matches(real& sum, Index& index, int bits, int limit, 
     if (const unsigned found = __ballot_sync(ALL_LANES, holders != 0)) {
       if (holders) matches[rank_of(lane, found)] = {value, holders, index.first[slot]};
       __syncwarp();  // the matches are listed
-#pragma unroll 2
-      for (int m = 0; m < __popc(found); m++) {
-        const Match match = matches[m];
-        if (match.holders >> lane & 1)
-          sum = fma(index.values[match.first + rank_of(lane, match.holders)], match.value, sum);
-      }
+      if (kernel.term != PRODUCT) sum = add_other_terms(kernel, sum, index, __popc(found));
+      else for_own_matches(index, __popc(found), [&](real x, real y) { sum = fma(x, y, sum); });
       __syncwarp();  // and have been used
     }
     if (limit == NO_LIMIT) continue;
@@ -206,7 +218,7 @@ __device__ inline void for_each_product_tile(KernelFunction kernel, int, Rows ro
           const int k = tile * PATCH_COLUMNS + j;
           if (start + patch_column(k) >= columns.count) break;
           const Rest column = {__shfl_sync(ALL_LANES, own_column.at, k), __shfl_sync(ALL_LANES, own_column.count, k)};
-          const int taken = add_matches(patch[j], index, bits, limit, columns.points, column);
+          const int taken = add_matches(kernel, patch[j], index, bits, limit, columns.points, column);
           if (lane == k) own_column.skip(taken);
         }
       });

@@ -13,7 +13,7 @@ from bench.score import score
 from gpusvm.backends import reference
 from gpusvm.core.arrays import offsets_of
 from gpusvm.core.data import as_dense
-from gpusvm.core.kernel import LINEAR, POLY, RBF, SIGMOID, TANIMOTO, Kernel
+from gpusvm.core.kernel import LAPLACIAN, LINEAR, POLY, RBF, SIGMOID, TANIMOTO, Kernel
 from gpusvm.core.problem import Batch, State
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +24,7 @@ KERNELS = {
     "rbf": Kernel(RBF, 0.1),
     "sigmoid": Kernel(SIGMOID, 0.05, -0.3),
     "tanimoto": Kernel(TANIMOTO),
+    "laplacian": Kernel(LAPLACIAN, 0.1),
 }
 
 

@@ -11,10 +11,13 @@ from gpusvm import SVC
 from gpusvm.backends import reference
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import RBF, Kernel
+from gpusvm.core.kernel import KINDS, LAPLACIAN, NAMES, RBF, Kernel
 from gpusvm.solver.rounding import Rounding, longest_sum
 from gpusvm.training.prediction import Predictor
 from tests.support import KERNELS, assert_exact, blobs, decision_values, reference_values
+
+ALL_KERNELS = {name: Kernel(KINDS[name], 0.1) for name in NAMES[LAPLACIAN:]} | KERNELS
+del ALL_KERNELS["linear"]  # which is predicted through its weights
 
 
 def with_a_contradiction(seed, n_rows=1500):
@@ -37,13 +40,15 @@ def model_with_heavy_pairs(kernel, weight, copies, seed=0):
     vectors[at], weights[at] = np.repeat(pair, copies, axis=0), np.repeat([weight, -weight], copies)
     each = np.arange(1100)
     near = pair[0] + 0.2 * rng.normal(size=(30, 12))
+    if kernel.traits.nonnegative:
+        vectors, near = np.abs(vectors), np.abs(near)
     return Expansion(kernel, vectors, 1, each, 0 * each, weights), np.r_[near, vectors[:40]]
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid", "tanimoto"])
+@pytest.mark.parametrize("kernel", ALL_KERNELS)
 @pytest.mark.parametrize(("weight", "copies"), [(1e2, 1), (1e5, 1), (100, 200)])
 def test_heavy_opposite_vectors(device, kernel, weight, copies):
-    model, rows = model_with_heavy_pairs(KERNELS[kernel], weight, copies)
+    model, rows = model_with_heavy_pairs(ALL_KERNELS[kernel], weight, copies)
     values = Predictor(model, np.zeros(1), 1e-3).apply(rows, device)
     assert_allclose(values, reference.evaluate(model, rows), rtol=0, atol=1e-3)
 
@@ -58,14 +63,16 @@ def test_only_the_rows_near_heavy_vectors_take_float64(device):
     assert_allclose(alone, values[[0, 50]], rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid", "tanimoto"])
+@pytest.mark.parametrize("kernel", ALL_KERNELS)
 @pytest.mark.parametrize(("n_features", "offset"), [(2, 0), (20, 3), (700, 0), (700, 0.1)])
 def test_the_bound_holds_for_independent_vectors(kernel, n_features, offset):
-    rng, kernel, each = np.random.default_rng(0), KERNELS[kernel], np.arange(400)
+    rng, kernel, each = np.random.default_rng(0), ALL_KERNELS[kernel], np.arange(400)
     X = rng.normal(size=(600, n_features)) * 4 / np.sqrt(n_features) + offset
+    X = np.abs(X) if kernel.traits.nonnegative else X
     model = Expansion(kernel, X[:400], 1, each, 0 * each, rng.normal(size=400))
     errors = np.abs(CpuBackend().evaluator(model, np.float32)(X) - reference.evaluate(model, X))
-    rounding, norms = Rounding(kernel, longest_sum(X)), np.square(X - kernel.origin(X[:400])).sum(1)
+    rounding = Rounding(kernel, longest_sum(X))
+    norms = (np.abs(X - kernel.origin(X[:400])) ** kernel.norm_power).sum(axis=1)
     total = np.linalg.norm(rounding.vector_factors(norms[:400]) * model.term_weights)
     assert (errors.ravel() <= total * rounding.row_factors(norms)).all()
 
@@ -96,18 +103,28 @@ def test_a_searchs_values_on_rows_near_a_contradiction(seed):
 
 @pytest.mark.usefixtures("stay_sparse")
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("kernel", ["rbf", "tanimoto"])
+@pytest.mark.parametrize("kernel", ["rbf", "tanimoto", "laplacian", "chi2", "minmax", "matern52"])
 @pytest.mark.parametrize("far", [1e19, 3.4e38, -3.4e38, 1e150, 1e200])
 def test_a_far_row_gets_the_intercept(device, layout, kernel, far):
-    model, rows = model_with_heavy_pairs(KERNELS[kernel], 1, 1)
+    model, rows = model_with_heavy_pairs(ALL_KERNELS[kernel], 1, 1)
     model = Expansion(**{**vars(model), "vectors": layout(model.vectors)})
-    rows[:, 2] = far
+    rows[:, 2] = abs(far) if model.kernel.traits.nonnegative else far
     values = Predictor(model, np.array([0.5]), 1e-3).apply(layout(rows[:9]), device)
     assert_allclose(values, 0.5, atol=1e-9)
 
 
-def test_tanimoto_tells_a_tiny_row_from_an_empty_one(device):
-    model, rows = model_with_heavy_pairs(KERNELS["tanimoto"], 1, 1)
+def test_cosine_keeps_the_direction_of_a_row_of_any_length(device):
+    model, rows = model_with_heavy_pairs(ALL_KERNELS["cosine"], 1, 1)
+    predictor, lengths = Predictor(model, np.zeros(1), 1e-3), np.c_[[1e-100, 1e-25, 1, 1e25, 1e100]]
+    expected = reference.evaluate(model, rows[:5])
+    assert_allclose(predictor.apply(rows[:5] * lengths, device), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="overflow float64"):
+        predictor.apply(rows * 1e200, device)
+
+
+@pytest.mark.parametrize("kernel", ["tanimoto", "minmax", "cosine"])
+def test_a_tiny_row_is_told_from_an_empty_one(device, kernel):
+    model, rows = model_with_heavy_pairs(ALL_KERNELS[kernel], 1, 1)
     model.vectors[7], rows = 0, np.r_[rows[:3] * 1e-25, 0 * rows[:1]]
     values = Predictor(model, np.zeros(1), 1e-3).apply(rows, device)
     assert_allclose(values, reference.evaluate(model, rows), atol=1e-3)

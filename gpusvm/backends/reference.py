@@ -9,22 +9,51 @@ from scipy.special import expit
 from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, POLY, RBF, TANIMOTO, Kernel
+from gpusvm.core.kernel import (
+    COSINE,
+    HARMONIC,
+    LINEAR,
+    MATERN32,
+    POLY,
+    PRODUCT,
+    RBF,
+    SIGMOID,
+    Kernel,
+)
 from gpusvm.core.loss import Loss
 from gpusvm.core.problem import State
 
 
 def gram(kernel: Kernel, A: Array, B: Array) -> Array:
     A, B = A.astype(np.float64), B.astype(np.float64)
-    if kernel.kind == RBF:
-        return np.exp(-kernel.gamma * cdist(A, B, "sqeuclidean"))
-    if kernel.kind == LINEAR:
-        return A @ B.T
-    if kernel.kind == TANIMOTO:
-        either = np.square(A).sum(axis=1)[:, None] + np.square(B).sum(axis=1) - A @ B.T
-        return np.divide(A @ B.T, either, out=np.ones_like(either), where=either > 0)
-    argument = kernel.gamma * (A @ B.T) + kernel.coef0
-    return argument**kernel.degree if kernel.kind == POLY else np.tanh(argument)
+    if kernel.is_radial:
+        distance = kernel.gamma * _distances(kernel.term, A, B)
+        if kernel.formula == RBF:
+            return np.exp(-distance)
+        r = np.sqrt((3 if kernel.kind == MATERN32 else 5) * distance)
+        return (1 + r + (0 if kernel.kind == MATERN32 else r**2 / 3)) * np.exp(-r)
+    sums = A @ B.T if kernel.term == PRODUCT else _summed(np.minimum, A, B)
+    if kernel.formula == LINEAR:
+        return sums
+    if kernel.formula in (POLY, SIGMOID):
+        argument = kernel.gamma * sums + kernel.coef0
+        return argument**kernel.degree if kernel.kind == POLY else np.tanh(argument)
+    own, other = (np.sum(each**kernel.norm_power, axis=1) for each in (A, B))
+    if kernel.formula == COSINE:
+        lengths = np.outer(np.sqrt(own), np.sqrt(other))
+        return np.divide(sums, lengths, out=np.zeros_like(sums), where=lengths > 0)
+    either = own[:, None] + other - sums
+    return np.divide(sums, either, out=np.ones_like(sums), where=either > 0)
+
+
+def _distances(term: int, A: Array, B: Array) -> Array:
+    if term == HARMONIC:
+        return _summed(lambda x, y: (x - y) ** 2 / np.where(x + y > 0, x + y, 1), A, B)
+    return cdist(A, B, "sqeuclidean" if term == PRODUCT else "cityblock")
+
+
+def _summed(term: Callable[[Array, Array], Array], A: Array, B: Array) -> Array:
+    return np.array([term(row, B).sum(axis=1) for row in A]).reshape(len(A), len(B))
 
 
 def _candidates(state: State, variables: Array, f: Array) -> tuple[Array, Array]:

@@ -18,7 +18,6 @@ from gpusvm.solver.solve import Check
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Setting, train_together
 from gpusvm.training.scores import decision_values
-from gpusvm.training.warm_start import is_convex
 
 _FEW_ROWS = 1000  # Fewer give scores too noisy to follow, and a whole grid that is quick.
 _ROUGH = 0.25  # of the margin, or of the typical error of a regression
@@ -56,7 +55,7 @@ class Grid:
         self._folds = [rows.astype(np.int32) for rows in task.draw_folds(task.options.folds)]
         self._solvers = task.solvers(len(costs) * len(gammas) * len(self._folds))
         # With any other kernel, the start would change the result.
-        self._is_convex = is_convex(task.kernel_parameters(1.0))
+        self._is_convex = task.kernel.is_convex
         self._n_variables = len(task.targets) * (len(task.labels) - 1 if len(task.labels) else 2)
         self._points: dict[tuple[float, float], Point] = {}
 

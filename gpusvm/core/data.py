@@ -21,6 +21,7 @@ class Summary(NamedTuple):
     peak: float  # the greatest magnitude; infinite if any value is NaN
     variance: float
     largest_norm: float  # squared
+    has_negatives: bool
 
 
 class DeviceArray(ABC):
@@ -40,6 +41,10 @@ class DeviceArray(ABC):
     @property
     @abstractmethod
     def summary(self) -> Summary: ...
+
+    @abstractmethod
+    def deviation(self) -> float:
+        """See Measures."""
 
     @abstractmethod
     def picked(self, rows: Array) -> "DeviceArray":
@@ -81,6 +86,21 @@ class Measures:
             mean, square = (totals / size).sum(axis=1).tolist()
         return max(square - mean**2, 0.0)
 
+    def deviation(self, rows: Array | None = None) -> float:
+        """The mean distance of the same elements from their mean."""
+        if isinstance(self.X, DeviceArray):
+            return self.X.deviation()
+        picked = slice(None) if rows is None else rows
+        mean = self._row_totals[0, picked].mean() / self.X.shape[1]
+        return float(row_deviations(self.X, mean)[picked].mean() / self.X.shape[1])
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        if isinstance(self.X, DeviceArray):
+            return self.X.summary.has_negatives
+        values = self.X.data if sparse.issparse(self.X) else self.X
+        return values.dtype.kind not in "bu" and bool(values.min(initial=0) < 0)
+
     @cached_property
     def _row_totals(self) -> Array:
         return _row_totals(self.X, 0.0)
@@ -104,6 +124,22 @@ def squared_norms(X: Matrix) -> Array:
     if not sparse.issparse(X):
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
     return _sum_by_row(X, np.square(X.data, dtype=np.float64))
+
+
+def row_norms(X: Matrix, power: int) -> Array:
+    """Σ |x| or Σ x² of each row."""
+    return squared_norms(X) if power == 2 else row_deviations(X, 0.0)
+
+
+def row_deviations(X: Matrix, centre: float) -> Array:
+    """Σ |x - centre| of each row, in float64 and with no copy of a dense X."""
+    if sparse.issparse(X):
+        listed = _sum_by_row(X, np.abs(X.data - np.float64(centre)))
+        return listed + (X.shape[1] - np.diff(X.indptr)) * abs(centre)
+    sums, step = np.empty(len(X)), max(_CHUNK // X.shape[1], 1)
+    for start in range(0, len(X), step):
+        sums[start : start + step] = np.abs(X[start : start + step] - np.float64(centre)).sum(1)
+    return sums
 
 
 def _sum_by_row(X: Matrix, values: Array) -> Array:
@@ -141,18 +177,20 @@ def stacked(parts: list[Matrix]) -> Matrix:
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
-def listed_rows(X: Matrix, precision: Precision) -> tuple[Array, Array, Array, Array]:
-    """A CSR matrix as the tile loops read it: values, features, row starts and squared norms."""
+def listed_rows(X: Matrix, precision: Precision, power: int) -> tuple[Array, Array, Array, Array]:
+    """A CSR matrix as the tile loops read it: values, features, row starts and norms."""
     with np.errstate(over="ignore"):  # infinite norms rule float32 out
         values: Array = np.require(X.data, precision, ["C", "W"])
-        norms: Array = squared_norms(X).astype(precision)
+        norms: Array = row_norms(X, power).astype(precision)
     return values, np.require(X.indices, np.int32, ["C", "W"]), X.indptr.astype(np.int64), norms
 
 
 class Vocabulary:
     """Renumbers the columns of a very wide sparse matrix, so that memory follows its entries."""
 
-    def __init__(self, X: Matrix) -> None:
+    def __init__(self, X: Matrix, power: int = 2) -> None:
+        """``power`` is that of the norm which rows must keep."""
+        self._power = power
         wide = sparse.issparse(X) and X.shape[1] > X.nnz
         self.columns = np.unique(X.indices) if wide else None
 
@@ -165,7 +203,8 @@ class Vocabulary:
         places[np.append(self.columns, -1)[places] != X.indices] = spare
         rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
         known = places < spare
-        rest = np.sqrt(np.bincount(rows[~known], np.square(X.data[~known], dtype=np.float64)))
+        powers = np.abs(X.data[~known], dtype=np.float64) ** self._power
+        rest = np.bincount(rows[~known], powers) ** (1 / self._power)
         has_rest = np.flatnonzero(rest)
         at = np.r_[rows[known], has_rest], np.r_[places[known], np.full(len(has_rest), spare)]
         return sparse.csr_array((np.r_[X.data[known], rest[has_rest]], at), (X.shape[0], spare + 1))

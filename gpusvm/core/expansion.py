@@ -39,7 +39,7 @@ class Expansion:
     term_weights: Array  # (terms,) float64
     intercepts: Array | None = None  # (outputs,)
     # (vectors, 2). A row x then also gets the square of a bound on its rounding error:
-    # Σ (K(x, v) · (error_factors[v, 0] + error_factors[v, 1] · |x|²))², with x from the origin.
+    # Σ (K(x, v) · (error_factors[v, 0] + error_factors[v, 1] · x's norm from the origin))².
     error_factors: Array | None = None
 
     def offsets(self) -> Array:

@@ -18,7 +18,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpusvm.core import data
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import KINDS
+from gpusvm.core.kernel import KINDS, TRAITS
 from gpusvm.estimators.fitted import FittedMachine
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
 from gpusvm.estimators.identity import identity_of
@@ -35,12 +35,12 @@ from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import Job, drafts, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
-from gpusvm.training.warm_start import is_convex
 
 Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
 POSITIVE_OR_INFINITE = [Interval(Real, 0.0, None, closed="right")]
 FRACTION = [Interval(Real, 0.0, 1.0, closed="right")]
+_NONNEGATIVE = [each.name for each in TRAITS if each.nonnegative]
 
 
 class KernelMachine(FittedMachine):
@@ -113,7 +113,7 @@ class KernelMachine(FittedMachine):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
         with fitting(self), self._training_set(X, y, sample_weight) as (rows, targets, weights):
-            is_warm = self.warm_start and is_convex(self._kernel_parameters())
+            is_warm = self.warm_start and self._kernel_parameters().kernel().is_convex
             start = self._last_fit() if is_warm and hasattr(self, "support_") else None
             recorder = Recorder(self, X, y, eval_set)
             job = self._job(targets, weights, rows.shape)
@@ -166,6 +166,7 @@ class KernelMachine(FittedMachine):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.positive_only = self.kernel in _NONNEGATIVE
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 

@@ -149,8 +149,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 class SVC(KernelClassifier):
     """C-support vector classification, with the parameters of ``sklearn.svm.SVC``.
 
-    It adds ``device`` ("auto", "cpu", "cuda" or "cuda:N"), ``kernel="tanimoto"`` and
-    ``cache_size="auto"``, and the fitted ``device_``, ``kkt_gap_`` and ``dual_objective_``.
+    It adds ``device`` ("auto", "cpu", "cuda" or "cuda:N"), ``cache_size="auto"``, and the fitted
+    ``device_``, ``kkt_gap_`` and ``dual_objective_``. ``kernel`` may also be "laplacian", "chi2",
+    "cosine", "intersection", "minmax", "tanimoto", "matern32" or "matern52". On counts, "minmax" is
+    the Tanimoto similarity of RDKit, and "tanimoto" is not; on bits they are the same.
     """
 
     _parameter_constraints: ClassVar[Constraints] = {

@@ -14,7 +14,7 @@ from sklearn.utils.validation import _is_fitted, check_is_fitted
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense, canonical
-from gpusvm.core.kernel import KINDS, NAMES, PRECOMPUTED, TANIMOTO, Kernel
+from gpusvm.core.kernel import KINDS, NAMES, PRECOMPUTED, Kernel
 from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
 from gpusvm.estimators.copying import copy_with
 from gpusvm.estimators.linear import LinearSVC, LinearSVR
@@ -84,8 +84,9 @@ def _theirs(model: Any) -> Any:
     if svm_type is None:
         raise TypeError(f"scikit-learn has no counterpart of {_full_name(model)}.")
     kind, is_fitted = NAMESAKES[KERNEL_MACHINES[svm_type].__name__], _is_fitted(model)
-    if (model._fitted_kernel[0] if is_fitted else KINDS.get(str(model.kernel))) == TANIMOTO:
-        raise ValueError("scikit-learn has no Tanimoto kernel.")
+    kernel = model._fitted_kernel[0] if is_fitted else KINDS.get(str(model.kernel), PRECOMPUTED)
+    if kernel > PRECOMPUTED:  # the last of LIBSVM's
+        raise ValueError(f"scikit-learn has no {NAMES[kernel].capitalize()} kernel.")
     if not is_fitted:  # such as the template of a search or an ensemble
         return _unfitted_twin(model, kind)
     dual_coef, intercepts = as_dense(model.dual_coef_), model.intercept_

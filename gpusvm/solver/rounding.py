@@ -1,6 +1,6 @@
 """A bound on what float32 kernel values do to a sum Σ βⱼ K(x, vⱼ).
 
-Each value has a rounding error whose size follows from the two rows' squared norms. The errors of
+Each value has a rounding error whose size follows from the two rows' norms. The errors of
 different vectors are taken as independent, so they add in squares, and the bound is about five
 standard deviations of their sum:
 
@@ -17,10 +17,11 @@ from scipy.sparse import issparse
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import POLY, RBF, SIGMOID, TANIMOTO, Kernel
+from gpusvm.core.kernel import COSINE, INTERSECTION, MATERN32, POLY, SIGMOID, TANIMOTO, Kernel
 
 _UNIT = 4 * 2.0**-24  # four roundings of float32
 _OWN_ROUNDINGS = 2  # of the kernel function, the weight and the short sum that follows
+_MATERN_STEEPNESS = 1.5  # the most that log K falls by, as gamma times the squared distance gains 1
 DENSE_SUM = 128  # terms, after which the backends start a new sum
 _LEAST_NORM = 1e-30  # below it, float32 cannot tell a row from an empty one
 
@@ -34,7 +35,7 @@ def longest_sum(X: Matrix) -> int:
 
 
 class Rounding(NamedTuple):
-    """Norms are squared, and from the kernel's origin."""
+    """Norms are those of the kernel's term, and from its origin."""
 
     kernel: Kernel
     longest_sum: int = DENSE_SUM
@@ -42,13 +43,16 @@ class Rounding(NamedTuple):
     @property
     def fades(self) -> bool:
         """Whether no row, however long, can have a larger error than those near the vectors."""
-        return self.kernel.kind in (RBF, TANIMOTO)
+        kernel = self.kernel
+        return kernel.is_radial or kernel.formula == TANIMOTO or kernel.kind == INTERSECTION
 
     def row_factors(self, norms: Array) -> Array:
         """By the Cauchy–Schwarz inequality, each row brings the root of its own worst case."""
         kernel = self.kernel
         if self.fades:
             return np.ones(len(norms))
+        if kernel.kind == COSINE:  # it needs the row's length, which may be out of range
+            return np.where((norms > _LEAST_NORM) & (norms < 1 / _LEAST_NORM), 1.0, 1 / _UNIT)
         with np.errstate(over="ignore"):
             argument = kernel.gamma * norms.astype(np.float64) + abs(kernel.coef0)
             if kernel.kind == POLY:
@@ -57,18 +61,21 @@ class Rounding(NamedTuple):
 
     def vector_factors(self, norms: Array) -> Array:
         kind = self.kernel.kind
-        if kind == RBF:  # the worst row is a little further out than the vector
+        if self.kernel.is_radial:  # the worst row is a little further out than the vector
             base, slope = self.near_factors(norms)
             return base + slope * norms + 0.5 * _UNIT * self._product_roundings
-        if kind == TANIMOTO:
+        if self.kernel.formula in (TANIMOTO, COSINE):
             usual = _UNIT * (_OWN_ROUNDINGS + 3 * self._product_roundings)
             return np.where(norms < _LEAST_NORM, 1.0, usual)
         power = self.kernel.degree if kind == POLY else 1
-        return _UNIT * (_OWN_ROUNDINGS + power * self._product_roundings) * self.row_factors(norms)
+        # An intersection is at most the vector's own norm, whatever the row.
+        size = norms.astype(np.float64) if kind == INTERSECTION else self.row_factors(norms)
+        return _UNIT * (_OWN_ROUNDINGS + power * self._product_roundings) * size
 
     def near_factors(self, norms: Array) -> tuple[Array, float]:
-        """For RBF, a value's error is more closely K(x, v) · (base[v] + slope · |x|²)."""
-        slope = _UNIT * self._product_roundings * self.kernel.gamma
+        """For a radial kernel, an error is more closely K(x, v) · (base[v] + slope · x's norm)."""
+        steepness = _MATERN_STEEPNESS if self.kernel.formula == MATERN32 else 1
+        slope = _UNIT * self._product_roundings * self.kernel.gamma * steepness
         return _UNIT * _OWN_ROUNDINGS + slope * norms.astype(np.float64), slope
 
     @property

@@ -11,9 +11,8 @@ from scipy import sparse
 
 from gpusvm.backends.protocol import Backend, Evaluator
 from gpusvm.core.arrays import Array, spread
-from gpusvm.core.data import DeviceArray, Matrix, squared_norms
+from gpusvm.core.data import DeviceArray, Matrix, row_norms, squared_norms
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import RBF
 from gpusvm.core.readout import PLAIN, Reading, Readout
 from gpusvm.solver.precision import ERROR_SAFETY, float32_suits, heaviest
 from gpusvm.solver.rounding import Rounding, longest_sum
@@ -66,7 +65,7 @@ class AccurateEvaluator:
         bound = np.sqrt(np.bincount(model.term_outputs, squares, 1).max())
         largest = np.zeros(len(norms))  # each vector's weight, in the output where it is greatest
         np.maximum.at(largest, model.term_vectors, weights)
-        if model.kernel.kind == RBF and bound > tol:  # only nearby vectors count for a row
+        if model.kernel.is_radial and bound > tol:  # only nearby vectors count for a row
             base, slope = rounding.near_factors(norms)
             model = replace(model, error_factors=np.column_stack([base * largest, slope * largest]))
         else:
@@ -87,18 +86,18 @@ class AccurateEvaluator:
 
 
 def _norms_and_copies(model: Expansion) -> tuple[Array, Array]:
-    """Each vector's squared norm, and how many vectors float32 cannot tell from it."""
-    vectors = model.vectors
+    """Each vector's norm, and how many vectors float32 cannot tell from it."""
+    vectors, power = model.vectors, model.kernel.norm_power
     direction = np.cos(np.arange(vectors.shape[1]) ** 2.0)
     if sparse.issparse(vectors):
-        norms, shadows = squared_norms(vectors), vectors @ direction
+        norms, shadows = row_norms(vectors, power), vectors @ direction
     else:
         origin, (norms, shadows) = model.kernel.origin(vectors), np.empty((2, len(vectors)))
         step = max(_ELEMENTS_IN_CACHE // vectors.shape[1], 1)
         for some in (slice(first, first + step) for first in range(0, len(vectors), step)):
             moved = vectors[some] - origin
             norms[some], shadows[some] = (
-                squared_norms(moved),
+                row_norms(moved, power),
                 np.einsum("ij,j->i", moved, direction),
             )
     with np.errstate(over="ignore"):

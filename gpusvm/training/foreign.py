@@ -8,7 +8,7 @@ import numpy as np
 from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
-from gpusvm.core.kernel import RBF, Kernel
+from gpusvm.core.kernel import Kernel
 from gpusvm.core.readout import class_pairs
 from gpusvm.training.fit import Fit
 from gpusvm.training.kernel_setup import KernelParameters, kernel_for
@@ -25,9 +25,10 @@ def foreign_fit(
 
 def careful(kernel: Kernel, vectors: Matrix) -> Kernel:
     """The kernel with the care over cancellation that training would have taken."""
-    if kernel.kind != RBF or not vectors.size:
+    if not kernel.is_radial or not vectors.size:
         return kernel
-    return kernel_for(Measures(dense_if_cheap(vectors)), KernelParameters("rbf", kernel.gamma))[0]
+    parameters = KernelParameters(kernel.traits.name, kernel.gamma)
+    return kernel_for(Measures(dense_if_cheap(vectors)), parameters)[0]
 
 
 def with_class_order(fit: Fit, order: Array) -> tuple[Fit, Array]:

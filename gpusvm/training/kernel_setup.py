@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import Backend, KernelMatrix
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import KINDS, LINEAR, POLY, PRECOMPUTED, RBF, Kernel
+from gpusvm.core.kernel import KINDS, LINEAR, POLY, PRODUCT, Kernel
 from gpusvm.solver.rounding import longest_sum
 from gpusvm.solver.solve import Settings, Solver
 
@@ -29,6 +29,10 @@ class KernelParameters(NamedTuple):
     gamma: str | float = "scale"  # or "auto"
     coef0: float = 0.0
     degree: int = 3
+
+    def kernel(self, gamma: float = 0.0) -> Kernel:
+        """With no gamma, it still states its properties."""
+        return Kernel(KINDS[self.name], gamma, self.coef0, self.degree)
 
 
 class Solvers:
@@ -63,7 +67,7 @@ def make_solver(
     X: Matrix, parameters: KernelParameters, settings: Settings, device: str, n_fits: int = 1
 ) -> tuple[Solver, Backend]:
     """``n_fits`` is how many models will be trained on these rows."""
-    solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.name == "precomputed")
+    solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.kernel().is_table)
     return solvers.solver(*solvers.kernel(parameters), settings), solvers.backend
 
 
@@ -71,25 +75,37 @@ def kernel_for(
     measures: data.Measures, parameters: KernelParameters, rows: Array | None = None
 ) -> tuple[Kernel, float]:
     """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
-    X, (name, gamma, coef0, degree) = measures.X, parameters
-    kind = KINDS[name]
-    if kind == PRECOMPUTED:
-        return Kernel(kind, 0.0), data.peak(X.diagonal() if isinstance(X, np.ndarray) else X)
+    X, (_, gamma, coef0, degree), kernel = measures.X, parameters, parameters.kernel()
+    if kernel.is_table:
+        return Kernel(kernel.kind, 0.0), data.peak(X.diagonal() if isinstance(X, np.ndarray) else X)
     if not (norm := measures.largest_norm) <= _LARGEST_VALUE**2:
         raise ValueError(f"{NOT_FINITE} Rows longer than {_LARGEST_VALUE:g} overflow float64.")
-    if gamma == "scale":
-        variance = measures.variance(rows)
-        gamma = 1 / (X.shape[1] * variance) if variance > _LARGEST_VALUE**-2 else 1.0
+    check_signs(kernel, measures)
+    if gamma == "scale":  # so that gamma times a distance between rows is of the order of 1
+        by_squares = kernel.term == PRODUCT or not kernel.is_radial
+        scatter = measures.variance(rows) if by_squares else measures.deviation(rows)
+        gamma = 1 / (X.shape[1] * scatter) if scatter > _LARGEST_VALUE**-2 else 1.0
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
-    kernel = Kernel(kind, float(gamma), coef0, degree)
+    kernel = parameters.kernel(float(gamma))
 
-    if kind == RBF:
+    if kernel.is_radial and kernel.term == PRODUCT:  # other distances lose only what the data has
         limit = _SPARSE_CANCELLATION if issparse(X) else _CANCELLATION
         return kernel._replace(by_differences=kernel.gamma * norm > limit), 1.0
-    if kind == POLY:
+    if kernel.kind == POLY:
         base = kernel.gamma * norm + abs(coef0)
         if base > _LARGEST_VALUE ** (2 / max(degree, 1)):
             raise ValueError(f"{NOT_FINITE} {base:.3g} ** {degree} overflows float64.")
         return kernel, base**degree
-    return kernel, norm if kind == LINEAR else 1.0
+    if kernel.formula != LINEAR:
+        return kernel, 1.0
+    return kernel, norm if kernel.term == PRODUCT else (norm * X.shape[1]) ** 0.5
+
+
+def check_signs(kernel: Kernel, measures: data.Measures) -> None:
+    if kernel.traits.nonnegative and measures.has_negatives:
+        raise ValueError(
+            f"Negative values in data passed to the {kernel.traits.name} kernel, which takes only "
+            "features of zero or more. Scale them with MinMaxScaler(clip=True), or use the "
+            "laplacian kernel."
+        )

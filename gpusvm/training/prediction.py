@@ -10,12 +10,12 @@ from scipy import sparse
 from gpusvm.backends.choice import backend_for
 from gpusvm.backends.memory import dense_if_cheap, require_room
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import DeviceArray, Matrix, Vocabulary, as_dense
+from gpusvm.core.data import DeviceArray, Matrix, Measures, Vocabulary, as_dense
 from gpusvm.core.expansion import Expansion, linear_expansion
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED
 from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, WINNERS, Reading, Readout, joined, read_on_host
 from gpusvm.training.accuracy import AccurateEvaluator
+from gpusvm.training.kernel_setup import check_signs
 
 _ELEMENTS_PER_CHUNK = 1 << 22
 _ELEMENTS_IN_CACHE = 1 << 18
@@ -46,7 +46,7 @@ class Predictor:
 
     def __init__(self, expansion: Expansion, intercepts: Array, tol: float) -> None:
         self._given, self._tol = replace(expansion, intercepts=intercepts), tol
-        self._is_linear = expansion.kernel.kind in (LINEAR, PRECOMPUTED)
+        self._is_linear = expansion.kernel.is_linear or expansion.kernel.is_table
         self._evaluators: dict[str, AccurateEvaluator] = {}
 
     @cached_property
@@ -59,12 +59,12 @@ class Predictor:
     @cached_property
     def _prepared(self) -> tuple[Vocabulary, Expansion]:
         model = self._given
-        if model.kernel.kind == PRECOMPUTED:
+        if model.kernel.is_table:
             return Vocabulary(np.empty((0, 0))), model
         vectors, (count, width) = model.vectors, model.vectors.shape
         if width <= _NARROW or 4 * vectors.size >= count * width:  # else X would be made dense too
             vectors = dense_if_cheap(vectors)
-        vocabulary = Vocabulary(vectors)
+        vocabulary = Vocabulary(vectors, model.kernel.norm_power)
         return vocabulary, replace(model, vectors=vocabulary.narrow(vectors))
 
     @cached_property
@@ -81,7 +81,8 @@ class Predictor:
         It is a NumPy array, unless a GPU could leave it in the readout's library.
         """
         vocabulary, model = self._prepared
-        listed = sparse.issparse(model.vectors) and model.kernel.kind != PRECOMPUTED
+        check_signs(model.kernel, Measures(X))
+        listed = sparse.issparse(model.vectors) and not model.kernel.is_table
         if isinstance(X, DeviceArray) and listed:
             X = X.to_host()
         if readout.library is not NUMPY and not isinstance(X, DeviceArray):

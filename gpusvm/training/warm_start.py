@@ -7,17 +7,6 @@ import numpy as np
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
 from gpusvm.training.fit import Fit
-from gpusvm.training.kernel_setup import KernelParameters
-
-
-def is_convex(kernel: KernelParameters) -> bool:
-    """Whether it is positive semi-definite on any rows, so that every path leads to one optimum.
-
-    Tanimoto's is, even on negative values: it is the sum of all powers of x·y / (|x|² + |y|²).
-    """
-    if kernel.name == "poly":
-        return kernel.coef0 >= 0
-    return kernel.name in ("linear", "rbf", "tanimoto")
 
 
 def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:

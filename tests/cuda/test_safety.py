@@ -150,7 +150,7 @@ def linear_models(monkeypatch):
 def rows_on_the_device(monkeypatch):
     device, X = driver.open_device(None), blobs(77, 33)[0]
     array = CudaArray(device, device.upload(X), X.shape)
-    assert_allclose(array.summary, (abs(X).max(), X.var(), np.square(X).sum(axis=1).max()))
+    assert_allclose(array.summary, (abs(X).max(), X.var(), np.square(X).sum(axis=1).max(), True))
     assert_allclose(array[70:].to_host(), X[70:])
 
 

@@ -20,11 +20,14 @@
   }
 MATHS(exp, (a), T a)
 MATHS(log1p, (a), T a)
+MATHS(sqrt, (a), T a)
 MATHS(fabs, (a), T a)
 MATHS(tanh, (a), T a)
 MATHS(fmax, (a, b), T a, T b)
 MATHS(fmin, (a, b), T a, T b)
 MATHS(fma, (a, b, c), T a, T b, T c)
+template <class T>
+inline T rsqrt(T a) { return 1 / sqrt(a); }
 inline float exp2f(float a) { return __builtin_exp2f(a); }
 
 // One type for both, since CUDA's mixed overloads turn negative numbers into large ones.

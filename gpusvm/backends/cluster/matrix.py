@@ -13,8 +13,8 @@ from gpusvm.backends.cluster.rows import ShardedRows
 from gpusvm.backends.cluster.terms import Courier, Terms, loads
 from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.arrays import Array, Precision, pieces, spread
-from gpusvm.core.data import Matrix, squared_norms
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.data import Matrix, row_norms
+from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
 
 _PROBLEMS_PER_WAVE = 8
@@ -36,8 +36,10 @@ class ClusterMatrix:
     def _norms(self) -> Array:
         sample = self._X[spread(self._X.shape[0], _ORIGIN_SAMPLE)]
         if issparse(sample):
-            return self._X.by_row(squared_norms)
-        return self._X.by_row(partial(_squared_distances, self._kernel.origin(sample)))
+            return self._X.by_row(partial(row_norms, power=self._kernel.norm_power))
+        return self._X.by_row(
+            partial(_norms_from, self._kernel.origin(sample), self._kernel.norm_power)
+        )
 
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
@@ -45,7 +47,7 @@ class ClusterMatrix:
         """Whichever side is shorter travels. A check of f has few rows and many columns."""
         courier = Courier(self._X, self._kernel, precision)
         n_rows, n_columns = (sum(len(each[side]) for each in products) for side in (0, 1))
-        if n_rows < n_columns and self._kernel.kind != LINEAR:  # which sums its columns first
+        if n_rows < n_columns and not self._kernel.is_linear:  # which sums its columns first
             return self._by_sending_rows(courier, products)
         return self._by_sending_columns(courier, products)
 
@@ -118,6 +120,6 @@ def _terms_of(slot: int, products: list[Product], shares: list[Array]) -> Terms:
     )
 
 
-def _squared_distances(origin: Array, X: Matrix) -> Array:
+def _norms_from(origin: Array, power: int, X: Matrix) -> Array:
     parts = np.array_split(X, X.size // _ELEMENTS_PER_PIECE + 1)
-    return np.concatenate([squared_norms(part - origin) for part in parts])
+    return np.concatenate([row_norms(part - origin, power) for part in parts])

@@ -84,6 +84,23 @@ class ShardedMeasures(data.Measures):
         between = np.square(means - np.average(means, weights=counts))
         return float(np.average(variances + between, weights=counts))
 
+    def deviation(self, rows: Array | None = None) -> float:
+        counts, means, _ = np.transpose(self._rows.by_shard(_moments))
+        totals = self._rows.by_shard(partial(_total_deviation, np.average(means, weights=counts)))
+        return sum(totals) / (self._rows.shape[0] * self._rows.shape[1])
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        return any(self._rows.by_shard(_has_negatives))
+
+
+def _has_negatives(X: Matrix) -> bool:
+    return data.Measures(X).has_negatives
+
+
+def _total_deviation(centre: float, X: Matrix) -> float:
+    return float(data.row_deviations(X, centre).sum())
+
 
 def _largest_norm(X: Matrix) -> float:
     return data.Measures(X).largest_norm

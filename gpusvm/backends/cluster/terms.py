@@ -11,7 +11,7 @@ from gpusvm.backends.cluster.rows import ShardedRows
 from gpusvm.core.arrays import Array, Precision, offsets_of, pieces
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import Kernel
 
 ROWS_PER_TRIP = 4096
 
@@ -46,7 +46,7 @@ class Courier(NamedTuple):
         """``vectors`` are the terms' rows."""
         kernel, n_outputs, each = self.kernel, terms.n_outputs, np.arange(len(terms.rows))
         expansion = Expansion(kernel, vectors, n_outputs, each, terms.outputs, terms.weights)
-        if kernel.kind == LINEAR and n_outputs < len(each):
+        if kernel.is_linear and n_outputs < len(each):
             summed, each = expansion.summed_vectors(), each[:n_outputs]
             expansion = Expansion(kernel, summed, n_outputs, each, each, np.ones(n_outputs))
         for worker in terms.workers.tolist():
@@ -58,7 +58,7 @@ class Courier(NamedTuple):
         The linear kernel's terms can nearly cancel, so they are summed all at once.
         """
         parts = [each for each in all_terms if len(each.workers) and len(each.rows)]
-        if self.kernel.kind != LINEAR:
+        if not self.kernel.is_linear:
             parts = [each.part(some) for each in parts for some in loads(len(each.rows))]
         for trip in self.trips([each.rows for each in parts]):
             for index, vectors in trip:

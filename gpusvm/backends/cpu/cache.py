@@ -6,7 +6,6 @@ from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, padded_to, round_up
-from gpusvm.core.kernel import LINEAR
 
 # In multiply-adds: of a value copied along a cached row, and of one copied across rows.
 _COPY_COST = 200
@@ -81,7 +80,7 @@ class RowCache(Lines):
         self._last_use = np.zeros(self.capacity, np.int64)
         self._clock = 0
         self._uses = np.zeros(len(rows), np.int32)
-        self._by_line = values.kernel.kind != LINEAR  # whose products need no lines
+        self._by_line = not values.kernel.is_linear  # whose products need no lines
         self._in_blocks = 0  # values computed
         self._can_store_all = self.capacity >= self.stride and self.copies_blocks
         if self._can_store_all and self._by_line and len(rows) <= _FEW_ROWS:

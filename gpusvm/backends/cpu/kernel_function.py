@@ -1,11 +1,14 @@
-"""The kernel formulas, from inner products and squared norms."""
+"""The kernel formulas, from sums of terms and norms. See core/kernel.py."""
 
 import math
+
+import numpy as np
 
 from gpusvm.backends.cpu.jit import inlined
 from gpusvm.backends.cpu.simd import (
     VECTOR_BYTES,
     Vector,
+    absolute,
     fma,
     if_above,
     lane_count,
@@ -14,11 +17,25 @@ from gpusvm.backends.cpu.simd import (
     minimum,
     shift_exponent,
     splat,
+    square_root,
     store,
 )
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import DISTANCE_NOISE, POLY, RBF, SIGMOID, TANIMOTO, Kernel
+from gpusvm.core.kernel import (
+    COSINE,
+    DISTANCE_NOISE,
+    MATERN32,
+    MATERN_REACH,
+    OVERLAP,
+    POLY,
+    RBF,
+    SIGMOID,
+    TANIMOTO,
+    TRAITS,
+    Kernel,
+)
 
+_FORMULAS = np.array([each.formula for each in TRAITS])
 _LOG2_E = math.log2(math.e)
 _EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
 
@@ -63,43 +80,74 @@ def _power(base: Vector, exponent: int, like: Array) -> Vector:
 
 
 @inlined
-def _rbf(kernel: Kernel, distance: Vector, like: Array) -> Vector:
-    return _exp2(distance * (-kernel.gamma * _LOG2_E), like)
+def other_term(term: int, x: Vector, y: Vector, like: Array) -> Vector:
+    """Any term but the product."""
+    if term == OVERLAP:
+        return absolute(maximum(minimum(x, maximum(y, 0.0)), minimum(y, 0.0)))
+    least_normal = 2.0**-126 if _is_single(like) else 2.0**-1022
+    # In this order nothing overflows, and swapping x and y changes no bit.
+    return minimum(x, y) * (maximum(x, y) / fma(x + y, 0.5, least_normal))
 
 
 @inlined
-def apply_rbf_to_distances(kernel: Kernel, strip: Array, n_columns: int) -> None:
-    for at in range(0, n_columns * lane_count(strip), lane_count(strip)):
-        store(strip, at, _rbf(kernel, load(strip, at), strip))
+def _norms_of(lane_norms: Vector, norms: Array | None, column: int, like: Array) -> Vector:
+    if norms is None:
+        return lane_norms
+    return splat(like, norms[column])
+
+
+@inlined
+def _distance(kernel: Kernel, sums: Vector, both_norms: Vector, like: Array) -> Vector:
+    if not _is_single(like) and kernel.by_differences:
+        return sums
+    distance = fma(sums, -2.0, both_norms)
+    if _is_single(like):
+        return distance
+    return if_above(both_norms * DISTANCE_NOISE, distance, 0.0, distance)
 
 
 @inlined
 def apply_kernel(
-    kernel: Kernel, strip: Array, lane_norms: Vector, norms: Array, columns: Array
+    kernel: Kernel, strip: Array, lane_norms: Vector, norms: Array | None, columns: Array
 ) -> None:
-    """Turn the strip's inner products, one vector for each of ``columns``, into kernel values."""
-    lanes = lane_count(strip)
-    if kernel.kind == RBF:
+    """Turn the strip's sums of terms, one vector for each of ``columns``, into kernel values.
+
+    With no ``norms``, each lane is paired with itself.
+    """
+    lanes, formula = lane_count(strip), _FORMULAS[kernel.kind]
+    if formula == RBF:
         for c in range(len(columns)):
-            both = lane_norms + norms[columns[c]]
-            distance = fma(load(strip, c * lanes), -2.0, both)
-            if not _is_single(strip):
-                distance = if_above(both * DISTANCE_NOISE, distance, 0.0, distance)
-            store(strip, c * lanes, _rbf(kernel, distance, strip))
-    elif kernel.kind == POLY:
+            both = lane_norms + _norms_of(lane_norms, norms, columns[c], strip)
+            distance = _distance(kernel, load(strip, c * lanes), both, strip)
+            store(strip, c * lanes, _exp2(distance * (-kernel.gamma * _LOG2_E), strip))
+    elif formula == POLY:
         for c in range(len(columns)):
             base = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)
             store(strip, c * lanes, _power(base, kernel.degree, strip))
-    elif kernel.kind == SIGMOID:
+    elif formula == SIGMOID:
         for c in range(len(columns)):
             argument = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)
             sign = if_above(argument, 0.0, 1.0, -1.0)
             faded = _exp2(argument * sign * (-2 * _LOG2_E), strip)
             store(strip, c * lanes, sign * (1.0 - faded) / (1.0 + faded))
-    elif kernel.kind == TANIMOTO:
+    elif formula == TANIMOTO:
         for c in range(len(columns)):
             shared = load(strip, c * lanes)
-            either = lane_norms + norms[columns[c]] - shared
+            either = lane_norms + _norms_of(lane_norms, norms, columns[c], strip) - shared
             value = if_above(either, 0.0, shared / either, 1.0)
             # A row so long that its square overflows has next to nothing in common with a vector.
             store(strip, c * lanes, if_above(math.inf, either, value, 0.0))
+    elif formula == COSINE:
+        for c in range(len(columns)):
+            others = _norms_of(lane_norms, norms, columns[c], strip)
+            lengths = square_root(lane_norms) * square_root(others)
+            # A length that has overflowed gives NaN, since the row's direction still matters.
+            value = if_above(lengths, 0.0, load(strip, c * lanes) / lengths, 0.0)
+            store(strip, c * lanes, fma(lengths, 0.0, value))
+    elif formula == MATERN32:
+        order, bend = (3.0, 0.0) if kernel.kind == MATERN32 else (5.0, 1 / 3)
+        for c in range(len(columns)):
+            both = lane_norms + _norms_of(lane_norms, norms, columns[c], strip)
+            distance = _distance(kernel, load(strip, c * lanes), both, strip)
+            r = square_root(maximum(minimum(distance * (order * kernel.gamma), MATERN_REACH), 0.0))
+            store(strip, c * lanes, fma(fma(r, bend, 1.0), r, 1.0) * _exp2(r * -_LOG2_E, strip))

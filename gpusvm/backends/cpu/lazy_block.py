@@ -33,11 +33,8 @@ def open_block(source: Source, rows: Array) -> None:
         row = source.rows[k] = rows[k]
         source.norms[k], source.filled[k] = source.row_norms[row], False
         source.diagonal[k] = source.stored[source.line_starts[row] + row]
-    # A row's two norms both go in the lanes, and the column's is the zero that pads the table's.
-    source.rows[len(rows)] = len(source.row_norms) - 1
     for k in range(0, len(rows), lane_count(source.norms)):
-        both, padding = load(source.norms, k) * 2.0, source.rows[len(rows) : len(rows) + 1]
-        apply_kernel(source.kernel, source.diagonal[k:], both, source.row_norms, padding)
+        apply_kernel(source.kernel, source.diagonal[k:], load(source.norms, k), None, rows[:1])
 
 
 @inlined

@@ -9,9 +9,11 @@ from gpusvm.backends.cpu.jit import compiled, read_only, reordered
 from gpusvm.backends.cpu.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
 from gpusvm.core.data import Matrix, listed_rows
+from gpusvm.core.kernel import NORM_POWERS, PRODUCT
 
 # A listed entry costs about this many dense ones in an inner product.
 _LISTED_ENTRY_COST = 4
+_MORE_FOR_TERM = (0, 4, 8)  # than a product costs, listed or not
 _COPY_COST = 50  # of one element, in multiply-adds
 KERNEL_FUNCTION_COST = 16
 
@@ -22,16 +24,17 @@ class Points(NamedTuple):
     values: Array
     features: Array  # int32, beside values; empty unless listed
     starts: Array  # (rows + 1,) int64
-    norms: Array  # (rows,) squared lengths
+    norms: Array  # (rows,)
     n_features: int
     listed: bool
     longest_row: int
+    term: int  # that is summed over two rows, and that gives the norms
 
 
 def value_cost(points: Points) -> float:
     """The work of one kernel value against a row of ``points``, in float32 multiply-adds."""
     entries = len(points.values) / max(len(points.norms), 1)
-    product = entries * (_LISTED_ENTRY_COST if points.listed else 1)
+    product = entries * ((_LISTED_ENTRY_COST if points.listed else 1) + _MORE_FOR_TERM[points.term])
     return (product + KERNEL_FUNCTION_COST) * points.values.itemsize / 4
 
 
@@ -45,11 +48,15 @@ def mostly_zero(X: Matrix, origin: Array, by_differences: bool = False) -> bool:
     )
 
 
-def prepare(X: Matrix, rows: Array, origin: Array, precision: Precision, listed: bool) -> Points:
+def prepare(
+    X: Matrix, rows: Array, origin: Array, precision: Precision, listed: bool, term: int = PRODUCT
+) -> Points:
     """The given rows, which ascend. Sparse ones are always listed, and never moved."""
     if issparse(X):
-        arrays = listed_rows(X if len(rows) == X.shape[0] else X[rows], precision)
-        return Points(*arrays, X.shape[1], True, int(np.diff(arrays[2]).max(initial=0)))
+        arrays = listed_rows(
+            X if len(rows) == X.shape[0] else X[rows], precision, NORM_POWERS[term]
+        )
+        return Points(*arrays, X.shape[1], True, int(np.diff(arrays[2]).max(initial=0)), term)
     X = read_only(X)
     n_rows, n_features = len(rows), X.shape[1]
     work = n_rows * n_features * _COPY_COST
@@ -67,6 +74,7 @@ def prepare(X: Matrix, rows: Array, origin: Array, precision: Precision, listed:
         n_features,
         listed,
         int(counts.max(initial=0)) if listed else n_features,
+        term,
     )
     share(lambda a, b: _fill(X, rows, origin, points, a, b), n_rows, work)
     return points
@@ -98,7 +106,7 @@ def _fill(X: Array, rows: Array, origin: Array, points: Points, start: int, stop
         else:
             for k in range(len(x)):
                 values[k] = x[k] - origin[k]
-        points.norms[r] = _squared_length(values)
+        points.norms[r] = _squared_length(values) if points.term == PRODUCT else _magnitude(values)
 
 
 @reordered
@@ -106,4 +114,12 @@ def _squared_length(values: Array) -> float:
     total = 0.0
     for k in range(len(values)):
         total += np.float64(values[k]) * values[k]
+    return total
+
+
+@reordered
+def _magnitude(values: Array) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += abs(np.float64(values[k]))
     return total

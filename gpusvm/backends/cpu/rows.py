@@ -9,7 +9,7 @@ from gpusvm.backends.cpu.shared import SMALL_TABLE, ProductTable, SharedValues, 
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import RBF, Kernel
+from gpusvm.core.kernel import Kernel
 
 _WORTH_A_TABLE = 3  # times the cost of reading a value
 
@@ -19,7 +19,7 @@ class PreparedRows:
 
     def __init__(self, X: Matrix, kernel: Kernel, table_bytes: int = 0) -> None:
         self._X, self._origin, self.frame = X, kernel.origin(X), frame_of(kernel)
-        self._listed = mostly_zero(X, self._origin, kernel.by_differences)
+        self._term, self._listed = kernel.term, mostly_zero(X, self._origin, kernel.by_differences)
         self._spare_bytes = 0 if kernel.by_differences else table_bytes
         self._points: dict[Precision, Points] = {}
         self._tables: dict[Precision, ProductTable] = {}
@@ -41,7 +41,7 @@ class PreparedRows:
         self._points.pop(precision, None)
 
     def some(self, rows: Array, precision: Precision) -> Points:
-        return prepare(self._X, rows, self._origin, precision, self._listed)
+        return prepare(self._X, rows, self._origin, precision, self._listed, self._term)
 
     def points(self, precision: Precision) -> Points:
         with self._lock:
@@ -68,5 +68,5 @@ class PreparedRows:
         return self._spare_bytes > 0 and values.cost > _WORTH_A_TABLE * read_cost(values.dtype)
 
 
-def frame_of(kernel: Kernel) -> tuple[bool, bool]:
-    return kernel.kind == RBF, kernel.by_differences
+def frame_of(kernel: Kernel) -> tuple[bool, bool, int]:
+    return kernel.traits.centred, kernel.by_differences, kernel.term

@@ -21,7 +21,8 @@ SMALL_TABLE = 2048  # rows; up to here a line is worth having for any use
 class ProductTable:
     """A line of inner products with all rows, for each row that has been needed. None is evicted.
 
-    Threads may share it, since a product has the same bits whoever computes it.
+    For points with another term, the products are sums of that term. Threads may share it,
+    since a product has the same bits whoever computes it.
     """
 
     def __init__(self, points: Points, budget: int) -> None:
@@ -32,7 +33,7 @@ class ProductTable:
         self._lines = Lines(products, np.arange(n_rows, dtype=np.int32), self.stored)
         self.holds_all = self._lines.capacity >= self.stride
         self.line_starts = np.full(n_rows, -1)
-        self.norms = np.zeros(self.stride + 1, products.dtype)
+        self.norms = np.zeros(self.stride, products.dtype)
         self.norms[:n_rows] = points.norms
         self._claimed, self._n_claimed = np.zeros(n_rows, np.bool_), 0
         self._changed = threading.Condition()
@@ -93,7 +94,7 @@ class SharedValues(NamedTuple):
         """For blocks of up to this size."""
         table, side = self.table, round_up(size, self.lanes)
         norms, diagonal = np.split(aligned_empty(2 * side, self.dtype), 2)
-        rows, filled = np.empty(side + 1, np.int32), np.empty(side, np.bool_)
+        rows, filled = np.empty(side, np.int32), np.empty(side, np.bool_)
         by_row = table.stored, table.line_starts, table.norms
         return Source(self.direct.kernel, *by_row, rows, norms, diagonal, filled)
 
@@ -126,7 +127,7 @@ class SharedValues(NamedTuple):
         """Other threads can sway this, so it must not for the linear kernel, whose bits differ."""
         table, n_rows = self.table, len(self.table.line_starts)
         return (
-            self.direct.kernel.kind == LINEAR
+            self.direct.kernel.is_linear
             or 4 * len(rows) >= n_rows
             or n_rows <= SMALL_TABLE
             or table.line_starts[columns].min() >= 0

@@ -87,6 +87,7 @@ def _lanewise(function: Any, arity: int, build: Callable[..., Any]) -> Any:
         return next((each for each in given if isinstance(each, VectorType)), None)
 
     typers = {
+        1: lambda a: result_type((a,)),
         2: lambda a, b: result_type((a, b)),
         3: lambda a, b, c: result_type((a, b, c)),
         4: lambda a, b, c, d: result_type((a, b, c, d)),
@@ -104,10 +105,14 @@ def _lanewise(function: Any, arity: int, build: Callable[..., Any]) -> Any:
     return function
 
 
-def _build_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
-    kind = ir.FunctionType(a.type, [a.type] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+def _llvm(operation: str) -> Callable[..., Any]:
+    def build(builder: Any, *values: Any) -> Any:
+        vector = values[0].type
+        name = f"llvm.{operation}.v{vector.count}{vector.element.intrinsic_name}"
+        kind = ir.FunctionType(vector, [vector] * len(values))
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return build
 
 
 def _chooser(comparison: str) -> Callable[..., Any]:
@@ -136,7 +141,9 @@ _lanewise(operator.mul, 2, ir.IRBuilder.fmul)
 _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
 
 # fma(a, b, c) is a · b + c.
-fma = _operation(3, _build_fma)
+fma = _operation(3, _llvm("fmuladd"))
+absolute = _operation(1, _llvm("fabs"))
+square_root = _operation(1, _llvm("sqrt"))
 # if_above(a, b, yes, no) is yes where a > b; if_at_least likewise where a ≥ b. NaN gives no.
 if_above = _operation(4, _chooser(">"))
 if_at_least = _operation(4, _chooser(">="))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.jit import called, inlined
-from gpusvm.backends.cpu.kernel_function import apply_kernel, apply_rbf_to_distances
+from gpusvm.backends.cpu.kernel_function import apply_kernel, other_term
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
     SQUARE,
@@ -24,7 +24,7 @@ from gpusvm.backends.cpu.simd import (
     transpose_square,
 )
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.kernel import HARMONIC, OVERLAP, Kernel
 
 STRIP = 48  # columns; a multiple of the six that share a pass over the panel
 _FEATURES_PER_PASS = 128  # stays in the first-level cache; short sums also round less
@@ -159,6 +159,25 @@ def _listed_products(tile: Tile, points: Points, columns: Array) -> None:
 
 
 @inlined
+def _sums_of(term: int, tile: Tile, points: Points, columns: Array) -> None:
+    """Such a term takes so many instructions that one column at a time keeps the processor busy."""
+    panel, lanes = tile.panel, lane_count(tile.panel)
+    for c in range(len(columns)):
+        start, stop = points.starts[columns[c]], points.starts[columns[c] + 1]
+        total = splat(panel, 0.0)
+        for first in range(start, stop, _FEATURES_PER_PASS):
+            sums = splat(panel, 0.0)
+            for entry in range(first, min(first + _FEATURES_PER_PASS, stop)):
+                at, line = np.uint64(entry), entry - start  # unsigned: no wrap-around
+                if points.listed:
+                    line = np.int64(tile.line_of[np.uint32(points.features[at])])
+                x, y = load(panel, line * lanes), splat(panel, points.values[at])
+                sums = sums + other_term(term, x, y, panel)
+            total = total + sums
+        store(tile.strip, c * lanes, total)
+
+
+@inlined
 def _distances(tile: Tile, points: Points, columns: Array) -> None:
     lanes = lane_count(tile.panel)
     for c in range(len(columns)):
@@ -198,9 +217,11 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
             _listed_distances(tile, points, columns)
         else:
             _distances(tile, points, columns)
-        apply_rbf_to_distances(kernel, tile.strip, len(columns))
-        return
-    if points.listed:
+    elif points.term == OVERLAP:
+        _sums_of(OVERLAP, tile, points, columns)
+    elif points.term == HARMONIC:
+        _sums_of(HARMONIC, tile, points, columns)
+    elif points.listed:
         _listed_products(tile, points, columns)
     else:
         _dense_products(tile, points, columns)

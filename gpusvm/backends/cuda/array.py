@@ -28,22 +28,24 @@ class CudaArray(DeviceArray):
     @cached_property
     def summary(self) -> Summary:
         """Of the whole buffer."""
-        n_rows = self.buffer.size // self.shape[1]
-        blocks = warp_grid(min(n_rows // _ROWS_PER_WARP, _MOST_WARPS))
-        sums = self._device.empty(blocks * THREADS // WARP * 4, np.float64)
-        arguments = {
-            "data": self.buffer,
-            "n_rows": n_rows,
-            "n_features": self.shape[1],
-            "sums": sums,
-        }
-        self._device.launch(
-            "summarise", (blocks, 1), THREADS, arguments, Variant(source=self.dtype.type)
-        )
-        deviations, squares, peaks, norms = self._device.download(sums).reshape(-1, 4).T
+        deviations, squares, _, peaks, norms, negative = self._sums(0.0)
         with np.errstate(all="ignore"):  # the peak reports bad values
             variance = squares.sum() / self.buffer.size - (deviations.sum() / self.buffer.size) ** 2
-        return Summary(float(peaks.max()), float(variance), float(norms.max()))
+        return Summary(float(peaks.max()), float(variance), float(norms.max()), negative.any())
+
+    def deviation(self) -> float:
+        shift = self._sums(0.0)[0].sum() / self.buffer.size
+        return float(self._sums(shift)[2].sum() / self.buffer.size)
+
+    def _sums(self, shift: float) -> Array:
+        """(6, warps), as prepare.cu lists them."""
+        device, n_rows = self._device, self.buffer.size // self.shape[1]
+        blocks = warp_grid(min(n_rows // _ROWS_PER_WARP, _MOST_WARPS))
+        sums = device.empty(blocks * THREADS // WARP * 6, np.float64)
+        values = {"data": self.buffer, "n_rows": n_rows, "n_features": self.shape[1]}
+        values |= {"shift": shift, "sums": sums}
+        device.launch("summarise", (blocks, 1), THREADS, values, Variant(source=self.dtype.type))
+        return device.download(sums).reshape(-1, 6).T
 
     def __getitem__(self, rows: Array | slice) -> Any:
         if isinstance(rows, slice):

@@ -36,7 +36,17 @@ from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.protocol import BANDS, Level, Line, Product, Solving, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, RBF, SIGMOID, TANIMOTO, Kernel
+from gpusvm.core.kernel import (
+    HARMONIC,
+    LINEAR,
+    NORM_POWERS,
+    OVERLAP,
+    PRECOMPUTED,
+    PRODUCT,
+    RBF,
+    TRAITS,
+    Kernel,
+)
 from gpusvm.core.loss import Loss
 from gpusvm.core.problem import Batch, State
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
@@ -49,7 +59,9 @@ _ROWS = 140  # more than one tile of any size
 _FEATURES = {"DENSE": 19, "SPARSE": 200, "SPLIT": 130}  # enough for the loops over them to go round
 _GOAL = 1e-3
 _RBF = Kernel(RBF, 0.7)
-_OTHER_KERNELS = (Kernel(POLY, 0.5, 0.5), Kernel(SIGMOID, 0.5, -0.3), Kernel(TANIMOTO))
+_OTHER_KERNELS = [
+    Kernel(k, 0.5, 0.3) for k in range(len(TRAITS)) if k not in (LINEAR, RBF, PRECOMPUTED)
+]
 
 
 def _checks(file: str) -> Callable[[Check], Check]:
@@ -60,11 +72,13 @@ def _checks(file: str) -> Callable[[Check], Check]:
 def _prepare(device: Device, variant: Variant) -> None:
     X, origin, picks = _rows("SPLIT"), np.linspace(0, 0.1, _FEATURES["SPLIT"]), np.arange(9, 99, 2)
     placed = CudaArray(device, device.upload(X.astype(variant.source)), X.shape)
-    points = PlacedRows(device, placed).prepare(origin, variant.real, picks)
-    _assert_same_points(device, points, _points(device, X[picks] - origin, variant))
+    for term in (PRODUCT, OVERLAP):
+        points = PlacedRows(device, placed).prepare(origin, variant.real, picks, None, term)
+        _assert_same_points(device, points, _points(device, X[picks] - origin, variant, term))
     if variant.real is np.float64:
-        expected = (np.abs(X).max(), X.var(), np.square(X).sum(axis=1).max())
-        assert_allclose(placed.summary, expected, err_msg="wrong summary")
+        expected = (np.abs(X).max(), X.var(), np.square(X).sum(axis=1).max(), True)
+        found, deviation = (*placed.summary, placed.deviation()), np.abs(X - X.mean()).mean()
+        assert_allclose(found, (*expected, deviation), err_msg="wrong summary")
 
 
 @_checks("split.cu")
@@ -88,9 +102,8 @@ def _select(device: Device, variant: Variant) -> None:
 
 @_checks("gram.cu")
 def _gram(device: Device, variant: Variant) -> None:
-    X = _rows(variant.layout)
-    points = _points(device, X, variant)
-    for kernel, size in _kernels(variant):
+    for kernel, X, size in _kernels(variant):
+        points = _points(device, X, variant, kernel.term)
         _check_blocks(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
 
 
@@ -105,9 +118,8 @@ def _solve(device: Device, variant: Variant) -> None:
 
 @_checks("update.cu")
 def _update(device: Device, variant: Variant) -> None:
-    X = _rows(variant.layout)
-    points = _points(device, X, variant)
-    for kernel, size in _kernels(variant):
+    for kernel, X, size in _kernels(variant):
+        points = _points(device, X, variant, kernel.term)
         _check_products(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
 
 
@@ -168,11 +180,10 @@ def _store(device: Device, variant: Variant) -> None:
 
 @_checks("predict.cu")
 def _predict(device: Device, variant: Variant) -> None:
-    X = _rows(variant.layout)
-    if variant.layout == "DENSE" and variant.real is np.float32:
-        X = X[:, :8]  # wider rows would go to the tensor cores
     form = sparse.csr_array if variant.layout == "SPARSE" else np.asarray
-    for kernel, size in _kernels(variant):
+    for kernel, X, size in _kernels(variant):
+        if variant.layout == "DENSE" and variant.real is np.float32:
+            X = X[:, :8]  # wider rows would go to the tensor cores
         vectors, outputs = np.nonzero(np.arange(size * 3).reshape(size, 3) % 4)
         model = Expansion(kernel, X[:size], 3, vectors, outputs, np.cos(np.arange(len(vectors))))
         factors = np.tile([0.1, 0.0], (size, 1))
@@ -276,22 +287,30 @@ def _rows(layout: str) -> Array:
     return (X / np.sqrt(shape[1] * densities)).astype(np.float32).astype(np.float64)
 
 
-def _kernels(variant: Variant) -> list[tuple[Kernel, int]]:
-    """Each formula, and how many rows to try it on."""
+def _kernels(variant: Variant) -> list[tuple[Kernel, Array, int]]:
+    """Each that the variant serves, rows that it takes, and how many of them to try it on."""
     others = [*_OTHER_KERNELS, *[_RBF._replace(by_differences=True)] * (variant.real is np.float64)]
-    return [(_RBF, _ROWS), *((kernel, 20) for kernel in others)]
+    X = _rows(variant.layout)
+    scaled = {PRODUCT: X, OVERLAP: X / 8, HARMONIC: X / 8}  # with norms of about 1
+    return [(_RBF, X, _ROWS)] + [
+        (each, abs(scaled[each.term]) if each.traits.nonnegative else scaled[each.term], 20)
+        for each in others
+        if each.term == PRODUCT or variant.layout != "SPLIT"
+    ]
 
 
 def _table(kernel: Kernel, X: Array) -> Array:
     return reference.gram(kernel, X, X)
 
 
-def _points(device: Device, X: Array, variant: Variant) -> Points:
+def _points(device: Device, X: Array, variant: Variant, term: int = PRODUCT) -> Points:
     """As prepare.cu or split.cu would make them."""
     if variant.layout == "SPARSE":
-        return PlacedRows(device, sparse.csr_array(X)).prepare(X[0], variant.real)
+        return PlacedRows(device, sparse.csr_array(X)).prepare(X[0], variant.real, term=term)
     X = X.astype(variant.real)
-    norms = device.upload(np.square(X, dtype=np.float64).sum(axis=1).astype(variant.real))
+    norms = device.upload(
+        (np.abs(X, dtype=np.float64) ** NORM_POWERS[term]).sum(axis=1).astype(variant.real)
+    )
     if variant.layout == "DENSE":
         return Points(device.upload(X), norms, X.shape[1])
     scales = np.ldexp(np.float32(1), np.frexp(np.abs(X).max(axis=1))[1] - 15)

@@ -145,7 +145,7 @@ class _PlacedModel:
     ) -> None:
         self._device, self._real, self._n_outputs = device, precision, expansion.n_outputs
         kernel, vectors, self._origin = expansion.kernel, expansion.vectors, origin
-        split = suits_tensor_cores(vectors, kernel, precision)
+        self._term, split = kernel.term, suits_tensor_cores(vectors, kernel, precision)
         tile = device.tuning.prediction_tile if split else None
         self._tensor_tile = tile if tile and device.may_use(for_tensor_prediction(tile)) else None
         points = self._prepare(PlacedRows(device, vectors, kept=False))
@@ -181,4 +181,4 @@ class _PlacedModel:
             del rows, fetch, spent
 
     def _prepare(self, placed: PlacedRows) -> Points:
-        return placed.prepare(self._origin, self._real, None, self._tensor_tile)
+        return placed.prepare(self._origin, self._real, None, self._tensor_tile, self._term)

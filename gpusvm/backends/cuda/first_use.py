@@ -13,7 +13,7 @@ from gpusvm.backends.cuda.programs import Program, Variant, all_programs, progra
 from gpusvm.backends.cuda.tuning import Tile, Tuning, sparse_tile
 from gpusvm.core.arrays import Precision
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, Kernel
+from gpusvm.core.kernel import PRECOMPUTED, RBF, Kernel
 
 _FEW_VECTORS = 1024  # a model of no more is likely to be evaluated in float64
 
@@ -25,13 +25,13 @@ def for_rounds(
     steps = _programs(["solve.cu", "report.cu"], Variant(real))
     if real is np.float32:  # smaller problems take no rounds, and are solved in float64
         steps += _programs(["select.cu", "levels.cu"], Variant(real))
-    if kernel.kind != LINEAR:
+    if not kernel.is_linear:
         steps += _programs(["slices.cu"], Variant())
-    if kernel.kind == PRECOMPUTED:
+    if kernel.is_table:
         return steps + [
             program_of("stored.cu", Variant(each, X.dtype.type)) for each in _both(real)
         ]
-    update = "linear.cu" if kernel.kind == LINEAR else "update.cu"
+    update = "linear.cu" if kernel.is_linear else "update.cu"
     if real is np.float32:
         steps += _on(X, np.float64, None, update)
     return steps if stored else steps + _on(X, real, tile, "gram.cu", update)

@@ -11,7 +11,7 @@ from gpusvm.backends.cuda.programs import Variant
 from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix, listed_rows
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
+from gpusvm.core.kernel import NORM_POWERS, PRODUCT, Kernel
 
 THREADS = 256
 _STRETCH_BYTES = 1 << 26
@@ -51,7 +51,8 @@ def bytes_per_point(X: Matrix, real: Precision) -> int:
 def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
     """The linear kernel sums rows, so it needs them unsplit."""
     wide = not issparse(X) and X.shape[1] > _FEW_FEATURES
-    return wide and real is np.float32 and kernel.kind not in (LINEAR, PRECOMPUTED)
+    multiplies = kernel.term == PRODUCT and not (kernel.is_linear or kernel.is_table)
+    return wide and real is np.float32 and multiplies
 
 
 class PlacedRows:
@@ -72,11 +73,12 @@ class PlacedRows:
         real: Precision,
         picks: Array | None = None,
         tensor_tile: Tile | None = None,
+        term: int = PRODUCT,
     ) -> Points:
         """The picked rows, or all. Sparse rows are never moved to the origin."""
         device, X, width = self._device, self._X, self._X.shape[1]
         if issparse(X):
-            arrays = listed_rows(X if picks is None else X[picks], real)
+            arrays = listed_rows(X if picks is None else X[picks], real, NORM_POWERS[term])
             values, features, starts, norms = map(device.upload, arrays)
             return Points(values, norms, width, "SPARSE", sparse_tile(real), None, features, starts)
 
@@ -88,7 +90,7 @@ class PlacedRows:
             values = device.empty(n_rows * round_up(width, CHUNK), np.uint32)
             scales = device.empty(n_rows, real)
             kernel, points = "split", Points(values, norms, width, "SPLIT", tensor_tile, scales)
-        arguments = {**points._asdict(), "origin": device.upload(origin)}
+        arguments = {**points._asdict(), "origin": device.upload(origin), "term": term}
         for first, data, places in self._stretches(picks):
             given = {**arguments, "data": data, "first": first, "n_rows": len(places)}
             given["picks"] = device.upload(places.astype(np.int32))

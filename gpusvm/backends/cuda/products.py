@@ -19,7 +19,7 @@ from gpusvm.backends.cuda.values import (
 from gpusvm.backends.protocol import Product, renumbered
 from gpusvm.core.arrays import Array, Precision, split
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED, Kernel
+from gpusvm.core.kernel import Kernel
 
 _BYTES_PER_INDEX = 20  # of a row or column of a product
 
@@ -61,7 +61,7 @@ def _are_columns_of_a_block(
     shared: SharedRows, kernel: Kernel, products: Sequence[Product]
 ) -> bool:
     """As jobs, each of these would take whole tiles for its one column."""
-    if len(products) < 2 or kernel.kind in (LINEAR, PRECOMPUTED):
+    if len(products) < 2 or kernel.is_linear or kernel.is_table:
         return False
     rows, point_bytes = products[0].rows, bytes_per_point(shared.X, np.float64)
     needed = (len(rows) + len(products)) * point_bytes + 8 * len(rows) * len(products)

@@ -34,7 +34,8 @@ _CONSTANTS = {
     "GOAL_OVERSHOOT": protocol.GOAL_OVERSHOOT,
     "LEAST_CURVATURE": protocol.LEAST_CURVATURE,
     "DISTANCE_NOISE": kernel.DISTANCE_NOISE,
-    **{name: number for number, name in enumerate(_LAYOUTS)},
+    "MATERN_REACH": kernel.MATERN_REACH,
+    **{name: number for names in (_LAYOUTS, kernel.TERMS) for number, name in enumerate(names)},
     **{name.upper(): kind for name, kind in kernel.KINDS.items()},
 }
 _SCALARS = {

@@ -16,7 +16,7 @@ from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import LINEAR, PRECOMPUTED, RBF, Kernel
+from gpusvm.core.kernel import PRODUCT, Kernel
 
 T = TypeVar("T")
 
@@ -27,6 +27,7 @@ _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other
 
 # From so many dense features on, an inner product is expected to cost more than reading it.
 _COSTLY_ON_TENSOR_CORES, _COSTLY_BY_FMA = 256, 64
+_OTHER_TERM_COST = 4  # in instructions, where a product takes one
 
 
 class Form(NamedTuple):
@@ -36,6 +37,7 @@ class Form(NamedTuple):
     centred: bool
     split: bool
     by_differences: bool
+    term: int
 
 
 class SharedRows:
@@ -46,8 +48,8 @@ class SharedRows:
         self.serves_many = False  # set once it is known that many problems will come
         self._share = _SHARE_OF_FREE
         self._placed: PlacedRows | None = None
-        self._norms: dict[bool, Array] = {}  # like the origins, centred or not
-        self._origins: dict[bool, Array] = {}
+        self._norms: dict[tuple[bool, int], Array] = {}  # centred or not, and by term
+        self._origins: dict[bool, Array] = {}  # centred or not
         self._points: dict[Form, Points] = {}
         self._stores: dict[Form, RowCache] = {}
         self._demand: Counter[Form] = Counter()  # entries in the matrices of the problems so far
@@ -80,7 +82,7 @@ class SharedRows:
     def holds(self, kernel: Kernel, real: Precision) -> bool:
         """Whether the device has all rows or can have them. If not, they have to be streamed."""
         form = self._form(kernel, real)
-        if kernel.kind == PRECOMPUTED or form in self._points:
+        if kernel.is_table or form in self._points:
             return True
         for other in [each for each in self._points if each.real is real or not self.serves_many]:
             del self._points[other]
@@ -89,8 +91,8 @@ class SharedRows:
         return self.X.shape[0] <= _POINTS_PER_ROOM * self.rows_within_room(real)
 
     def norms(self, kernel: Kernel) -> Array:
-        centred, n_rows = self._form(kernel, np.float32).centred, self.X.shape[0]
-        if centred not in self._norms:
+        frame, n_rows = (self._form(kernel, np.float32).centred, kernel.term), self.X.shape[0]
+        if frame not in self._norms:
             if self.holds(kernel, np.float32):
                 parts = [self.device.download(self._all_points(kernel, np.float32).norms)]
             else:
@@ -99,8 +101,8 @@ class SharedRows:
                     self.device.download(self.prepare(kernel, np.float32, picks).norms)
                     for picks in np.array_split(np.arange(n_rows), count)
                 ]
-            self._norms[centred] = np.concatenate(parts)
-        return self._norms[centred]
+            self._norms[frame] = np.concatenate(parts)
+        return self._norms[frame]
 
     def prepare(self, kernel: Kernel, real: Precision, picks: Array | None = None) -> Points:
         """Points that are not kept."""
@@ -108,11 +110,13 @@ class SharedRows:
         if form.centred not in self._origins:
             self._origins[form.centred] = kernel.origin(self.X)
         tile = self.device.tuning.tensor_tile if form.split else None
-        return self._place(kernel).prepare(self._origins[form.centred], real, picks, tile)
+        return self._place(kernel).prepare(
+            self._origins[form.centred], real, picks, tile, form.term
+        )
 
     def at_hand(self, kernel: Kernel, real: Precision) -> Values | None:
         """The values, if they need nothing that is not on the device already."""
-        if kernel.kind == PRECOMPUTED:
+        if kernel.is_table:
             table = self._place(kernel).data
             assert table is not None
             return TableValues(self.device, kernel, real, table, self.X.shape[1])
@@ -125,7 +129,7 @@ class SharedRows:
     def values_for(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Values:
         """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
         form = self._form(kernel, real)
-        if kernel.kind != PRECOMPUTED:
+        if not kernel.is_table:
             points = self._all_points(kernel, real)
             if self.device.tuning.stores_rows and not self._by_sums(kernel, real):
                 self._provide_store(kernel, points, sizes, q)
@@ -140,11 +144,11 @@ class SharedRows:
         if self._placed is None:
             X = self.X
             both = X.size * X.dtype.itemsize + X.shape[0] * bytes_per_point(X, np.float64)
-            kept = kernel.kind == PRECOMPUTED or both <= self.room()
+            kept = kernel.is_table or both <= self.room()
             if kept:
                 each = [bytes_per_point(X, real) for real in (np.float32, np.float64)]
                 points = X.shape[0] * (sum if self.serves_many else max)(each)
-                needs = getattr(X, "nbytes", 0) + (0 if kernel.kind == PRECOMPUTED else points)
+                needs = getattr(X, "nbytes", 0) + (0 if kernel.is_table else points)
                 self.device.reserve(needs, job=(X.shape, self._cache_bytes))
             self._placed = PlacedRows(self.device, X, kept)
         return self._placed
@@ -160,7 +164,8 @@ class SharedRows:
         form = self._form(kernel, real)
         self._demand[form] += int(sizes @ sizes)
         least_features = _COSTLY_ON_TENSOR_CORES if form.split else _COSTLY_BY_FMA
-        costly = issparse(self.X) or points.n_features >= least_features
+        features = points.n_features * (1 if form.term == PRODUCT else _OTHER_TERM_COST)
+        costly = issparse(self.X) or features >= least_features
         # Tensor cores are so fast that one batch of problems would not repay a whole table.
         many = self.serves_many or (costly and len(sizes) > 1 and not form.split)
         covered = many and self._demand[form] >= n_rows**2
@@ -182,10 +187,10 @@ class SharedRows:
 
     def _by_sums(self, kernel: Kernel, real: Precision) -> bool:
         """Whether w beats stored rows: it is quick for dense rows, and more exact in float64."""
-        return kernel.kind == LINEAR and (real is np.float64 or not issparse(self.X))
+        return kernel.is_linear and (real is np.float64 or not issparse(self.X))
 
     def _form(self, kernel: Kernel, real: Precision) -> Form:
         tile = self.device.tuning.tensor_tile if suits_tensor_cores(self.X, kernel, real) else None
         split = tile is not None and self.device.may_use(first_use.for_tensor_rounds(self.X, tile))
-        centred = kernel.kind == RBF and not issparse(self.X)
-        return Form(real, centred, split, kernel.by_differences and real is np.float64)
+        centred = kernel.traits.centred and not issparse(self.X)
+        return Form(real, centred, split, kernel.by_differences and real is np.float64, kernel.term)

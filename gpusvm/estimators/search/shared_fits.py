@@ -40,7 +40,6 @@ from gpusvm.training.fit import Fit
 from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Setting, train_together
 from gpusvm.training.kernel_setup import Solvers
 from gpusvm.training.scores import decision_values
-from gpusvm.training.warm_start import is_convex
 
 _MOST_DECISIONS = 1 << 24  # of one model at once; past it, prediction goes in chunks as usual
 _FITS_PER_BATCH = 256
@@ -80,7 +79,7 @@ class SharedFits:
             return []
         for k, trial in enumerate(self._trials):
             with suppress(Exception), fitting(model := trial.model):
-                if not is_convex(parameters := model._kernel_parameters()):
+                if not (parameters := model._kernel_parameters()).kernel().is_convex:
                     continue  # its optimum depends on the path, which sharing changes
                 kernel = self._solvers_for(model).kernel(parameters, self._places[trial.train])
                 frame, key = (kernel[0].kind, kernel[0].by_differences), (kernel, chain_key(trial))
