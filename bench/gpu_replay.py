@@ -252,7 +252,8 @@ class ReplayDevice(EmulatedDevice):
             X = _matrix(given)
             rows, origin = np.arange(X.shape[0], dtype=np.int32), np.zeros(X.shape[1])
             listed = mostly_zero(X, origin, _kernel(given).by_differences)
-            self._points[memory] = prepare(X, rows, origin, given.variant.real, listed)
+            term = _kernel(given).term
+            self._points[memory] = prepare(X, rows, origin, given.variant.real, listed, term)
         return self._points[memory]
 
 
@@ -261,8 +262,7 @@ def _precision(variant: Variant) -> str:
 
 
 def _kernel(given: Any) -> Kernel:
-    gamma, coef0, kind, degree, by_differences = given.kernel.tolist()
-    return Kernel(kind, gamma, coef0, degree, by_differences)
+    return Kernel(*given.kernel[list(Kernel._fields)].tolist())
 
 
 def _variables(given: Any) -> Variables:

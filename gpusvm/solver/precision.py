@@ -7,7 +7,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix, Product
 from gpusvm.core.arrays import Array, nonzero, spread
-from gpusvm.core.kernel import LINEAR, POLY, PRECOMPUTED, TANIMOTO, Kernel
+from gpusvm.core.kernel import COSINE, LINEAR, POLY, TANIMOTO, Kernel
 from gpusvm.core.problem import State
 from gpusvm.solver.rounding import Rounding
 
@@ -25,9 +25,9 @@ def float32_suits(kernel: Kernel, largest_norm: float) -> bool:
     least, most = _SAFE_RANGE
     if not least < largest_norm < most or kernel.gamma > most:
         return False
-    if kernel.kind == TANIMOTO:
+    if kernel.formula in (TANIMOTO, COSINE):
         return True
-    if kernel.kind in (LINEAR, PRECOMPUTED):
+    if kernel.formula == LINEAR:
         return largest_norm * _EPSILON < _WORST_VALUE_ERROR
     argument = kernel.gamma * largest_norm + abs(kernel.coef0)
     if kernel.kind == POLY:

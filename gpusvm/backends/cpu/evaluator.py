@@ -28,7 +28,8 @@ class CpuEvaluator(Evaluator):
         self._origin = expansion.kernel.origin(vectors)
         self._columns = np.arange(vectors.shape[0], dtype=np.int32)
         listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
-        self._points = prepare(vectors, self._columns, self._origin, precision, listed)
+        term = self._kernel.term
+        self._points = prepare(vectors, self._columns, self._origin, precision, listed, term)
         self._runs = expansion.runs(STRIP, precision)
         self._intercepts, factors = expansion.offsets(), expansion.error_factors
         self._error_factors: Array = (np.empty((0, 2)) if factors is None else factors).astype(
@@ -55,7 +56,7 @@ class CpuEvaluator(Evaluator):
     def _read(self, X: Matrix, readout: Readout, in_bulk: bool = False) -> Reading:
         n_rows, points, factors = X.shape[0], self._points, self._error_factors
         rows = np.arange(n_rows, dtype=np.int32)
-        row_points = prepare(X, rows, self._origin, self._precision, points.listed)
+        row_points = prepare(X, rows, self._origin, self._precision, points.listed, points.term)
         if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
             return read_on_host(readout, *self._evaluate_few(row_points, rows))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
