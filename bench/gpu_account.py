@@ -81,7 +81,7 @@ def follow(job: Job, card: Card) -> Account:
         run()
         host_seconds = min(_seconds(run, device.play_back) for _ in range(_PLAYBACKS))
     works = device.works + [Work("allocations")] * device.allocations()
-    account = _counts(works, card) | {"host_ms": round(1e3 * host_seconds, 1)}
+    account: Account = _counts(works, card) | {"host_ms": round(1e3 * host_seconds, 1)}
     floor = (
         _floor(model, X.shape[0], y) if job.method == "fit" else X.shape[0] * len(model.support_)
     )
@@ -106,7 +106,7 @@ def follow(job: Job, card: Card) -> Account:
 def emulate(folder: Path, card: Card) -> dict[str, Account]:
     """Real data through the shipped kernels alone, self-test included, against the CPU backend."""
     data, accounts = Folder(folder), {}
-    chosen = {
+    chosen: dict[str, tuple[Callable[[], Any], Account, int]] = {
         "svmguide1": (lambda: data.scaled("svmguide1"), {"C": 2, "gamma": 2}, 3089),
         "usps": (lambda: _odd_against_even(*data.dense("usps")), {"C": 10, "gamma": 0.05}, 2300),
     }

@@ -182,10 +182,10 @@ class ReplayDevice(EmulatedDevice):
         ):
             if not n_targets or not n_columns:
                 continue
-            paired = given.leaders is not None
+            paired = given.followers is not None
             own = slice(first, first + (given.n_leaders[k] if paired else n_targets))
             targets, columns = (
-                (given.leaders if paired else given.order)[own],
+                given.order[own],
                 slice(left, left + n_columns),
             )
             change = values.multiply(

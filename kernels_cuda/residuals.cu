@@ -7,7 +7,7 @@
 
 // Looks the call's step along the direction, and moves there if `moves`. Grid: (any, calls)
 //   sums (calls, warps, 4): the loss's first and second derivative, the true loss and the duality gap
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 2)
 respond(const LinearCall* calls, const double* targets, const double* costs, const double* anchors,
         const double* direction, int n_rows, bool moves, double* z, double* beta, double* pull,
         double* curvature, double* sums) {

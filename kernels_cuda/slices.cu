@@ -4,10 +4,10 @@
 
 // Ends an update that was cut into slices of `width` columns. Grid: (ceil(most targets / 256), jobs)
 extern "C" __global__ void __launch_bounds__(256)
-add_slices(const Job* jobs, const int* order, const int* leaders, const int* followers, const int* n_leaders,
+add_slices(const Job* jobs, const int* order, const int* followers, const int* n_leaders,
            int width, int slices, int slice_pitch, const double* partials, double* f) {
   const Job job = jobs[blockIdx.y];
-  const Targets all = targets_of(job, order, leaders, followers, n_leaders);
+  const Targets all = targets_of(job, order, followers, n_leaders);
   const int r = blockIdx.x * blockDim.x + threadIdx.x;
   if (r >= all.count) return;
   double total = 0;

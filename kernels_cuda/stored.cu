@@ -56,7 +56,7 @@ claim_rows(const Job* jobs, const int* changed, Ring* ring, int* claimed, long l
 extern "C" __global__ void __launch_bounds__(256, 2)
 update_stored(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
               const source* table, int pitch, const real* norms, KernelFunction kernel, Ring* ring,
-              const long long* tickets, int capacity, const int* leaders, const int* followers,
+              const long long* tickets, int capacity, const int* followers,
               const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ int lines[THREADS];
   __shared__ real column_norms[THREADS];
@@ -65,7 +65,7 @@ update_stored(const Job* jobs, const int* order, const int* rows, const int* cha
   const int t = threadIdx.x, lane = t % 32, warp = t / 32, top = blockIdx.x / slices * 32;
   if (capacity && blockIdx.x == 0 && blockIdx.y == 0 && t == 0) ring->filled = ring->issued, ring->round++;
   const Job job = jobs[blockIdx.y];
-  const Targets all = targets_of(job, order, leaders, followers, n_leaders);
+  const Targets all = targets_of(job, order, followers, n_leaders);
   const Slice slice = slice_of(job.n_columns, THREADS, blockIdx.x % slices, slices);
   if (top >= all.count || slice.count == 0) return;
 
@@ -96,5 +96,6 @@ update_stored(const Job* jobs, const int* order, const int* rows, const int* cha
   __syncthreads();  // each warp has given its part of every target
   if (warp > 0 || top + lane >= all.count) return;
   for (int part = 1; part < WARPS; part++) total += parts[part][lane];
-  all.deliver(top + lane, total, slices, slice_pitch, partials, f);
+  if (slices == 1) all.add(top + lane, total, f);
+  else partials[partials_start(slices, slice_pitch) + top + lane] = total;
 }

@@ -4,7 +4,7 @@
 // the other follows: the row is computed once, for the leader, and both get the sum.
 //
 // With one slice a block adds to f itself. With more it leaves its sums for `add_slices`.
-//   leaders, followers (variables), placed as `order`   n_leaders (jobs)   partials (jobs, slices, slice_pitch)
+//   followers (variables), placed as `order`   n_leaders (jobs)   partials (jobs, slices, slice_pitch)
 #pragma once
 #include "layout.cuh"
 #include "slices.cuh"
@@ -18,16 +18,16 @@ struct Targets {
     f[variables[r]] += sum;
     if (followers && followers[r] >= 0) f[followers[r]] += sum;
   }
-
-  __device__ void deliver(int r, double sum, int slices, int slice_pitch, double* partials, double* f) const {
-    if (slices == 1) add(r, sum, f);
-    else partials[(blockIdx.y * slices + blockIdx.x % slices) * slice_pitch + r] = sum;
-  }
 };
 
-// Of the job that is the block's blockIdx.y. With no `leaders`, every target leads alone.
-__device__ inline Targets targets_of(Job job, const int* order, const int* leaders, const int* followers,
+// Of the job that is the block's blockIdx.y. Where there are `followers`, `order` lists the leaders.
+__device__ inline Targets targets_of(Job job, const int* order, const int* followers,
                                      const int* n_leaders) {
-  if (!leaders || job.n_targets == 0) return {order + job.targets, nullptr, job.n_targets};
-  return {leaders + job.targets, followers + job.targets, n_leaders[blockIdx.y]};
+  if (!followers || job.n_targets == 0) return {order + job.targets, nullptr, job.n_targets};
+  return {order + job.targets, followers + job.targets, n_leaders[blockIdx.y]};
+}
+
+// Where the sums of the block's slice start in `partials`.
+__device__ inline int partials_start(int slices, int slice_pitch) {
+  return (blockIdx.y * slices + blockIdx.x % slices) * slice_pitch;
 }

@@ -17,22 +17,30 @@ struct Total {
   }
 };
 
+// The tensor tile has too few registers for a total of each row, so two lanes that share their rows
+// keep every other one each.
+constexpr int FOLD = LAYOUT == SPLIT ? 2 : 1;
+
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
        const source* values, const real* norms, const real* scales, const int* features,
-       const long long* starts, int n_features, KernelFunction kernel, const int* leaders,
+       const long long* starts, int n_features, KernelFunction kernel,
        const int* followers, const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ double parts[ROW_WARPS][TILE_ROWS];
   const Job job = jobs[blockIdx.y];
-  const Targets all = targets_of(job, order, leaders, followers, n_leaders);
+  const Targets all = targets_of(job, order, followers, n_leaders);
   const Slice slice = slice_of(job.n_columns, TILE_COLUMNS, blockIdx.x % slices, slices);
   const int top = blockIdx.x / slices * TILE_ROWS, first = job.columns + slice.first;
   if (top >= all.count || slice.count == 0) return;
+  const int first_target = job.targets + top;
+  __shared__ int first_partial;  // the tile leaves no register for it
+  if (threadIdx.x == 0) first_partial = partials_start(slices, slice_pitch) + top;
 
   const Points points = {values, norms, scales, features, starts};
-  const auto targets = side(points, all.count - top, [&](int r) { return rows[all.variables[top + r]]; });
+  const auto targets = side(points, all.count - top, [&](int r) { return rows[order[first_target + r]]; });
   const auto columns = side(points, slice.count, [&](int c) { return changed[first + c]; });
-  Total totals[PATCH_ROWS];
+  const bool odd = threadIdx.x % FOLD;
+  Total totals[PATCH_ROWS / FOLD];
   for_each_kernel_tile(kernel, n_features, targets, columns, [&](int left, const Patch& patch) {
     real weights[PATCH_COLUMNS], sums[PATCH_ROWS] = {};
 #pragma unroll
@@ -42,19 +50,23 @@ update(const Job* jobs, const int* order, const int* rows, const int* changed, c
     }
     for_patch(patch, [&](int i, int j, real value) { sums[i] = fma(value, weights[j], sums[i]); });
 #pragma unroll
-    for (int i = 0; i < PATCH_ROWS; i++) totals[i].add(sums[i]);
+    for (int i = 0; i < PATCH_ROWS; i += FOLD) {
+      const real own = odd ? sums[i + FOLD - 1] : sums[i], other = odd ? sums[i] : sums[i + FOLD - 1];
+      totals[i / FOLD].add(FOLD == 1 ? own : own + __shfl_xor_sync(ALL_LANES, other, 1));
+    }
   });
 
 #pragma unroll
-  for (int i = 0; i < PATCH_ROWS; i++) {
-    double total = double(totals[i].sum) - totals[i].excess;
-    for (int distance = ROW_LANES / 2; distance > 0; distance /= 2)
+  for (int i = 0; i < PATCH_ROWS; i += FOLD) {
+    double total = double(totals[i / FOLD].sum) - totals[i / FOLD].excess;
+    for (int distance = ROW_LANES / 2; distance >= FOLD; distance /= 2)
       total += __shfl_xor_sync(ALL_LANES, total, distance);
-    if (threadIdx.x % ROW_LANES == 0) parts[row_warp()][patch_row(i)] = total;
+    if (threadIdx.x % ROW_LANES < FOLD) parts[row_warp()][patch_row(i + odd)] = total;
   }
   __syncthreads();  // each warp has given its part of every row
   if (threadIdx.x >= min(targets.count, TILE_ROWS)) return;
   double total = 0;
   for (int part = 0; part < ROW_WARPS; part++) total += parts[part][threadIdx.x];
-  all.deliver(top + threadIdx.x, total, slices, slice_pitch, partials, f);
+  if (slices == 1) Targets{order, followers, 0}.add(first_target + threadIdx.x, total, f);
+  else partials[first_partial + threadIdx.x] = total;
 }

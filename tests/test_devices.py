@@ -169,7 +169,7 @@ def test_a_compiler_that_fails_is_named_and_tried_again_by_the_next_process(inst
 
 def test_a_jobs_programs_are_compiled_side_by_side(install, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 8)
-    meeting = threading.Barrier(4, timeout=60)
+    meeting = threading.Barrier(5, timeout=60)
     cupy = install(StandInCupy(), self_test=True)
 
     def meet(program):
@@ -179,7 +179,7 @@ def test_a_jobs_programs_are_compiled_side_by_side(install, monkeypatch):
 
     cupy.on_compile = meet
     SVC(device="cuda").fit(X, y)
-    assert len(cupy.compiled) == 5
+    assert len(cupy.compiled) == 6
 
 
 @pytest.mark.parametrize("size", [3, 30_000, 100_001])

@@ -31,9 +31,11 @@ _LEAST_STEPS = 20_000
 _STEP_WORK = 5000  # in float64 multiply-adds, and as much again for each so many variables:
 _ROWS_PER_STEP_WORK = 16_000
 _FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
+_NEAR_MISS_PASSES = 8  # the same, for one that still gains and is a few tolerances from a warning
 _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 _VANISHING_SCALE = 100  # times the noise
-_BRIEF_POLISH = 0.03  # of a finish's work
+_FINER = 1e-4
+_BRIEF_POLISH = 0.005  # of a finish's work
 _BRIEF_PASSES = 4  # in the steps of one ordinary pass
 
 # From a state and its gaps, the share of tol that each problem's gap has to be within.
@@ -125,19 +127,25 @@ class _Passes:
             stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
             if stalled:
                 work = self._finishing_work(gaps, fruitless > 0)
-                last_try = doomed & (state.steps >= limits)
+                doomed &= state.steps >= limits
+                totals = np.add.reduceat(np.abs(state.beta), state.batch.offsets[:-1])
+                floors = totals * rounding_bounds(state, self._value_bound)
                 for k in stalled:
-                    factored[k] = self._finish(k, tolerances[k], work[k], last_try[k])
+                    least = self._finish(k, tolerances[k], work[k], doomed[k])
+                    factored[k] = least is not None
+                    # An objective that stays above its rounding would show that there is a margin.
+                    doomed[k] &= least is not None and not least > floors[k]
                 gaps, tolerances, pending = self._standing(pending)
-                pending &= ~(last_try & self._vanishing(gaps, tolerances))
+                pending &= ~(doomed & self._vanishing(gaps, tolerances))
 
             # A falling objective is progress only while second-order steps have yet to be tried.
             objectives = state.objectives()
-            gained = (objectives + 1e-12 * np.abs(objectives) < best_objectives) & ~factored
+            gained = objectives + 1e-12 * np.abs(objectives) < best_objectives
             closer = reached | (gaps < best_gaps / 2)
-            fruitful = closer | (gained & (gaps > self._settings.tol))
+            fruitful = closer | (gained & ~factored & (gaps > self._settings.tol))
             fruitless = np.where(fruitful | self._in_float32, 0, fruitless + 1)
-            pending &= fruitless < _FRUITLESS_PASSES
+            near_miss = gained & (gaps > 2 * tolerances) & (gaps < 8 * tolerances)
+            pending &= fruitless < np.where(near_miss, _NEAR_MISS_PASSES, _FRUITLESS_PASSES)
             best_gaps = np.fmin(best_gaps, gaps)
             best_objectives = np.fmin(best_objectives, objectives)
             # Far from the end, an error of a few tolerances does not yet matter.
@@ -158,11 +166,18 @@ class _Passes:
         work *= np.where(gaps > first_gaps, 8, 1.5)
         return np.where(stuck, np.maximum(work, FULL_WORK), work)
 
-    def _finish(self, problem: int, tolerance: float, work: float, briefly: bool) -> bool:
+    def _finish(self, problem: int, tolerance: float, work: float, briefly: bool) -> float | None:
         state = self._state.part(slice(problem, problem + 1))
         budget = host_budget(self._settings.cache_bytes)
         finisher = Finisher(self._matrix, state, float(tolerance * _AIM), budget, float(work))
-        return (replace(finisher, polish_share=_BRIEF_POLISH) if briefly else finisher).attempt()
+        if briefly:  # on a factor that is fine enough to show any margin that float64 can use
+            finisher = replace(
+                finisher,
+                goal=finisher.goal * _FINER,
+                work=finisher.work * 4,
+                polish_share=_BRIEF_POLISH,
+            )
+        return finisher.attempt()
 
     def _vanishing(self, gaps: Array, tolerances: Array) -> Array:
         """Whether each problem's scale, such as a ν-classifier's margin, is within its gap."""

@@ -27,6 +27,7 @@ def prepare_arguments(gpu):
         "first": 0,
         "n_rows": 1,
         "n_features": 2,
+        "term": 0,
     }
 
 

@@ -21,7 +21,7 @@ BOX_BYTES = 24  # of the solver's shared memory, for each variable
 # steps, and stopping sooner than the CPU does saves 10 to 25% of those.
 BLOCK_REDUCTION = 0.3
 
-_STATIC_SHARED_BYTES = 4096  # the most that a kernel declares beside its dynamic memory
+_STATIC_SHARED_BYTES = 4224  # the most that a kernel declares beside its dynamic memory
 _SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
 
 

@@ -67,6 +67,7 @@ def bind_update(
     slices = slice_count(device.card, -(-jobs.targets // tile.rows), across)
     slices = max(min(slices, values["partials"].size // (jobs.n_jobs * pitch)), 1)
     values = {**NO_TWINS, **values, "slices": slices, "slice_pitch": pitch, "width": tile.columns}
+    values["order"] = values["leaders"] or values["order"]
     shape = (down * slices, jobs.n_jobs), tile.threads
     launches = [device.bind(kernel, *shape, values, variant, tile.shared_bytes)]
     if slices > 1:

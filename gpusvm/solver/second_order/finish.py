@@ -38,8 +38,9 @@ class Finisher:
     work: float  # multiply-adds
     polish_share: float = 0.5  # of the work, for each polish
 
-    def attempt(self) -> bool:
-        """Returns whether the whole problem was factored, so that more effort would not help."""
+    def attempt(self) -> float | None:
+        """If the whole problem was factored, so that more effort would not help, returns about
+        the least that its objective can be. A factor leaves out curvature, and never adds any."""
         state, batch = self.state, self.state.batch
         self._recompute()
         beta, f = state.beta.copy(), state.f.copy()
@@ -49,7 +50,8 @@ class Finisher:
         max_rank = int(np.clip(max_rank, _LEAST_RANK, _LARGEST_BLOCK))
         largest_block = int(np.clip(math.isqrt(self.budget // 32), _LEAST_RANK, _LARGEST_BLOCK))
         with np.errstate(all="ignore"):  # a result that overflowed fails the test below
-            rank = self._interior_point(movable, max_rank)
+            objective = state.objectives()[0]
+            rank, change = self._interior_point(movable, max_rank)
             factored = rank is not None
             if not factored:
                 largest_block = min(largest_block, int(affordable ** (1 / 3)))
@@ -59,7 +61,7 @@ class Finisher:
             gain = (beta - state.beta) @ (f + state.f) / 2
         if not (gain > 0 or state.gaps()[0] <= self.goal) or not np.isfinite(state.f).all():
             state.beta[:], state.f[:] = beta, f
-        return factored
+        return objective + change if factored else None
 
     def _polish(self, largest_block: int, rank: int | None) -> None:
         state, batch = self.state, self.state.batch
@@ -75,21 +77,22 @@ class Finisher:
             if setbacks > (len(near) < len(batch.rows)):  # those left out may spoil it once
                 return
 
-    def _interior_point(self, variables: Array, max_rank: int) -> int | None:
-        """Returns the rank that was used, or None if it would be too high."""
+    def _interior_point(self, variables: Array, max_rank: int) -> tuple[int | None, float]:
+        """The rank that was used, or None if it would be too high; and the objective's change."""
         box = self._box(variables)
         room = _GROWTH * np.abs(box.beta).max()
         widths = np.minimum(box.upper - box.lower, room)
         allowed_error = _FACTOR_ERROR * self.goal / max(float(np.linalg.norm(widths)), 1e-300)
         factor = low_rank(self.matrix, self.state.batch.rows[variables], allowed_error, max_rank)
         if factor is None:
-            return None
+            return None, 0.0
         lengths = np.einsum("ij,ij->j", factor, factor)
         reach = np.maximum(_LARGEST_TERM * self.goal / (lengths + 1e-300), 10 * np.abs(box.beta))
         reach = np.where(np.isinf(box.upper - box.lower), np.minimum(reach, room), reach)
         box = box._replace(lower=np.maximum(box.lower, -reach), upper=np.minimum(box.upper, reach))
-        self._move(variables, solve_box(factor, box, self.goal))
-        return len(factor)
+        beta, change = solve_box(factor, box, self.goal)
+        self._move(variables, beta)
+        return len(factor), change
 
     def _near_the_gap(self, limit: int) -> Array | None:
         """The free variables and those closest to violating; None if too many are free."""

@@ -50,10 +50,11 @@ class _NewtonSystem:
         return (b - y @ self._M) / self._d, y
 
 
-def solve_box(factor: Array, box: Box, tol: float) -> Array:
+def solve_box(factor: Array, box: Box, tol: float) -> tuple[Array, float]:
     """The minimiser for K = factorᵀ · factor, with the variables that tend to a bound put on it.
 
-    Bounds must be finite and distinct. Snapping leaves the sums slightly off.
+    Bounds must be finite and distinct. Snapping leaves the sums slightly off. Also returns the
+    objective's change before snapping.
     """
     stacked, rank = np.vstack([factor, box.memberships()]), len(factor)
     sides = np.array([[1.0], [-1.0]])  # how a rise in β changes the slack to each bound
@@ -98,4 +99,6 @@ def solve_box(factor: Array, box: Box, tol: float) -> Array:
 
     # At a bound the slack falls and the force stays; inside, it is the other way round.
     at_bound = (slack / force < history[0][1]) & (slack <= slack[::-1])
-    return np.select(list(at_bound), [box.lower, box.upper], position())
+    move = position() - box.beta
+    change = float(box.f @ move + np.square(factor @ move).sum() / 2)
+    return np.select(list(at_bound), [box.lower, box.upper], position()), change
