@@ -68,28 +68,31 @@ def _parse(
         while not _ends_line(text[at]):
             start, is_entry = at, seen >= n_leading
             if is_entry:
-                if not _is_digit(text[at]):
-                    if manner == MODEL and _is_terminator(text, at):
-                        break
-                    if text[at] == _PLUS and _is_digit(text[at + 1]):
-                        at += 1
                 index = 0
                 while _is_digit(text[at]):
                     index = min(10 * index + text[at] - _ZERO, LARGEST_INDEX + 1)
                     at += 1
                 if at == start or text[at] != _COLON:
+                    # The rare forms are looked for only here, to keep the usual path short.
+                    if text[start] == _PLUS and _is_digit(text[start + 1]):
+                        at = start + 1
+                        continue
+                    if manner == MODEL and _is_terminator(text, start):
+                        break
                     return rows, entries, n_undecided, line, BAD_INDEX, start
-                if not previous < index <= LARGEST_INDEX:
+                if not previous < index <= LARGEST_INDEX and (
+                    manner != ANY_ORDER or index > LARGEST_INDEX
+                ):
                     fault = LARGE_INDEX if index > LARGEST_INDEX else DESCENDING_INDEX
                     return rows, entries, n_undecided, line, fault, start
-                indices[entries], previous = index, -1 if manner == ANY_ORDER else index
+                indices[entries] = previous = index
                 at = _skip_blanks(text, at + 1)
             value, end = _number(text, at, powers)
-            if end == at and not is_entry and manner != MODEL:
-                value, end = _unknown_label(text, at)
-            if end == at or not (_is_blank(text[end]) or _ends_line(text[end])):
-                fault = BAD_VALUE if is_entry else BAD_LEADING
-                return rows, entries, n_undecided, line, fault, start
+            if end == at or not _ends_word(text[end]):
+                value, end = np.nan, _end_of_nan(text, at)
+                if is_entry or manner == MODEL or end == 0:
+                    fault = BAD_VALUE if is_entry else BAD_LEADING
+                    return rows, entries, n_undecided, line, fault, start
             place = entries if is_entry else rows * n_leading + seen
             if value != value:
                 undecided[n_undecided, 0] = at
@@ -152,13 +155,14 @@ def _number(text: Array, start: int, powers: Array) -> tuple[float, int]:
 
 
 @called
-def _unknown_label(text: Array, start: int) -> tuple[float, int]:
+def _end_of_nan(text: Array, start: int) -> int:
+    """0 if the word is another."""
     at = start + (text[start] == _MINUS)
     for letter in (_N, _A, _N):
         if text[at] | _LOWER_CASE != letter:
-            return 0.0, start
+            return 0
         at += 1
-    return np.nan, at
+    return at if _ends_word(text[at]) else 0
 
 
 @inlined
@@ -197,6 +201,11 @@ def _is_digit(byte: int) -> bool:
 @inlined
 def _is_blank(byte: int) -> bool:
     return byte in (_SPACE, _TAB)
+
+
+@inlined
+def _ends_word(byte: int) -> bool:
+    return _is_blank(byte) or _ends_line(byte)
 
 
 @inlined
