@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
@@ -58,6 +59,28 @@ def test_a_warm_start_is_exact_after_any_change(device, name):
         assert_exact(model.fit(X, y), X, y)
     for other in (blobs(50, 7, n_classes=3, seed=1), documents(90, 200, n_classes=2)):
         assert_exact(model.fit(*other), *other)
+
+
+@pytest.mark.usefixtures("stay_sparse")
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("name", NAMES[:5])
+def test_a_warm_start_follows_rows_that_are_shuffled_or_slide(name, form):
+    X, y = blobs(620, 12, n_classes=3)
+    X[1:200:2], y[1:200:2] = X[:200:2], y[:200:2]  # copies
+    X[:, 2:] *= X[:, 2:] > 1.2
+    X, order = form(X), np.random.default_rng(0).permutation(600)
+    model = getattr(gpusvm, name)(warm_start=True, gamma=0.3)
+    cold = np.sum(model.fit(X[:600], y[:600]).n_iter_)
+    assert np.sum(model.fit(X[order], y[order]).n_iter_) <= cold / 10
+    assert_exact(model.fit(X[3:603], y[3:603]), X[3:603], y[3:603])
+    assert np.sum(model.n_iter_) < 0.8 * cold
+
+
+def test_a_warm_start_keeps_its_places_when_every_row_changes_a_little():
+    X, y = blobs(600, 4)
+    model = SVC(warm_start=True, gamma=0.3)
+    cold = model.fit(X, y).n_iter_
+    assert model.fit(X * (1 + 1e-6), y).n_iter_ < cold / 10
 
 
 def test_a_warm_start_from_other_targets():

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import DeviceArray, Matrix
+from gpusvm.core.data import DeviceArray, LazyTable, Matrix
 from gpusvm.core.errors import DeviceError, DeviceWarning
 
 # In multiply-adds: about a tenth of a second on a few cores. Below it, launches and transfers are
@@ -66,6 +66,8 @@ def backend_to_fit(
 
     A fit that ``may_stream`` uses a kernel matrix, whose rows need not all be on the GPU at once.
     """
+    if isinstance(X, LazyTable):  # its function sets the pace, wherever the solver runs
+        return open_backend("cpu")
     kind = "table" if is_table else "fit" if may_stream else "passes"
     backend = backend_for(X, device, columns, kind=kind)
     shortfall = backend.shortfall(X, is_table)

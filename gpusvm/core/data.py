@@ -1,7 +1,8 @@
-"""The three forms that a data matrix takes: dense, CSR, and dense on a GPU."""
+"""The forms that a data matrix takes: dense, CSR, dense on a GPU, and computed on demand."""
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, spread
 
-# A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64.
+# A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64. Dense
+# rows to predict may also be booleans or integers, and are then widened a block at a time.
 Matrix: TypeAlias = Any
 
+_SAMPLED_COLUMNS = 4
 _CHUNK = 1 << 15  # elements; they stay in the second-level cache
 
 
@@ -55,7 +58,28 @@ class DeviceArray(ABC):
         """A slice stays on the device; rows picked by index come to the host."""
 
 
+class LazyTable:
+    """A kernel's values, of which any block is ``function(rows(down), rows(along))``."""
+
+    def __init__(
+        self, n_rows: int, rows: Callable[[Array], Any], function: Callable[[Any, Any], Array]
+    ) -> None:
+        self.shape, self.size = (n_rows, n_rows), n_rows**2
+        self.rows, self._function = rows, function
+
+    def __getitem__(self, places: tuple[Array, ...]) -> Array:
+        """``places`` come from np.ix_."""
+        return self._function(*(self.rows(each.ravel()) for each in places))
+
+    def sample(self) -> Array:
+        """A few whole columns, which stand for the table."""
+        return self[np.ix_(np.arange(self.shape[0]), spread(self.shape[0], _SAMPLED_COLUMNS))]
+
+
 def peak(X: Matrix) -> float:
+    """The greatest magnitude; of a LazyTable, that of a sample."""
+    if isinstance(X, LazyTable):
+        return peak(X.sample())
     if isinstance(X, DeviceArray):
         return X.summary.peak
     values = X.data if sparse.issparse(X) else X
@@ -151,6 +175,8 @@ def _sum_by_row(X: Matrix, values: Array) -> Array:
 
 def row_checksums(X: Matrix) -> Array:
     """One for each row, so that they do not depend on how the rows are chunked or placed."""
+    if isinstance(X, DeviceArray | LazyTable):
+        X = X.to_host() if isinstance(X, DeviceArray) else X.sample()
     if not sparse.issparse(X):
         return np.array([zlib.crc32(row) for row in X], np.uint32)
     values, columns = X.data, X.indices.astype(np.int64)
@@ -163,6 +189,22 @@ def canonical(X: Matrix) -> Matrix:
     if sparse.issparse(X) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
+    return X
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The one that values of this type are widened to."""
+    return np.promote_types(dtype, np.float32)
+
+
+def narrowest(X: Matrix) -> Matrix:
+    """A host matrix in the smallest type that holds every value exactly."""
+    values = X.data if sparse.issparse(X) else X
+    with np.errstate(all="ignore"):
+        for dtype in (np.uint8, np.int8, np.int16, np.float32):
+            # A few values rule out most types at no cost.
+            if all((part.astype(dtype) == part).all() for part in (values.flat[:64], values)):
+                return X.astype(dtype)
     return X
 
 

@@ -19,6 +19,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from gpusvm.core import data
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import KINDS, TRAITS
+from gpusvm.estimators.callables import training_table
 from gpusvm.estimators.fitted import FittedMachine
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
 from gpusvm.estimators.identity import identity_of
@@ -80,7 +81,7 @@ class KernelMachine(FittedMachine):
         supervised, several = not isinstance(self, OutlierMixin), isinstance(self, RegressorMixin)
         if self._callable:
             y = read_targets(self, X, y, several) if supervised else None
-            return self._call_kernel(X), y
+            return training_table(*self._callable, self.device, self._cache_bytes()), y
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if supervised:
@@ -108,13 +109,14 @@ class KernelMachine(FittedMachine):
             max_steps=None if self.max_iter < 0 else int(self.max_iter),
             shrinking=bool(self.shrinking),
             verbose=bool(self.verbose),
-            cache_bytes=None if isinstance(self.cache_size, str) else int(self.cache_size * 2**20),
+            cache_bytes=self._cache_bytes(),
         )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, eval_set: EvalSet = None) -> Self:
         with fitting(self), self._training_set(X, y, sample_weight) as (rows, targets, weights):
             is_warm = self.warm_start and self._kernel_parameters().kernel().is_convex
-            start = self._last_fit() if is_warm and hasattr(self, "support_") else None
+            is_warm = is_warm and hasattr(self, "support_")
+            start = self._last_fit(self._contents(rows)) if is_warm else None
             recorder = Recorder(self, X, y, eval_set)
             job = self._job(targets, weights, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
@@ -153,8 +155,8 @@ class KernelMachine(FittedMachine):
         return Checkpoint(self.checkpoint, identity_of(self.get_params(False), X, targets, weights))
 
     def _contents(self, rows: Matrix) -> Any:
-        """What stands for the rows in a checkpoint's digest."""
-        return data.row_checksums(rows.to_host() if isinstance(rows, data.DeviceArray) else rows)
+        """A checksum of each row."""
+        return data.row_checksums(rows)
 
     def _judge(self, fit: Fit) -> None:
         """Raise if the fit overflowed, and warn if it stopped short."""

@@ -130,8 +130,10 @@ def _kernel_twin(model: Any, kind: type, dual_coef: Array, intercepts: Array) ->
     twin.set_params(kernel=NAMES[kernel.kind], coef0=kernel.coef0, degree=kernel.degree)
     if is_classifier(model):
         twin.break_ties = model.break_ties  # not always a parameter
+    shape = model.shape_fit_
     if model._callable:
-        twin.kernel, rows = model._callable
+        (twin.kernel, rows), (support, n_kept) = model._callable, model._kept_places()
+        shape = n_kept, n_kept
         setattr(twin, _TRAINING_ROWS, rows)
     vectors = model.support_vectors_
     if not is_classifier(model):  # of several targets, each has its own vectors
@@ -146,7 +148,7 @@ def _kernel_twin(model: Any, kind: type, dual_coef: Array, intercepts: Array) ->
     twin.intercept_, twin._intercept_ = intercepts.copy(), model._sign() * intercepts
     twin._probA, twin._probB = (np.array(getattr(model, each, [])) for each in ("probA_", "probB_"))
     twin._effective_probability = bool(twin._probA.size)
-    twin._gamma, twin.shape_fit_ = kernel.gamma, model.shape_fit_
+    twin._gamma, twin.shape_fit_ = kernel.gamma, shape
     twin._num_iter = np.array(model.n_iter_, np.int32, ndmin=1)
     return twin
 

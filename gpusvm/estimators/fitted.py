@@ -6,21 +6,22 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import LazyTable, Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, Readout
+from gpusvm.estimators.callables import tables_to_predict
 from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints, watch
-from gpusvm.estimators.inputs import library_of, on_host, read_rows
+from gpusvm.estimators.inputs import library_of, read_rows_to_predict
 from gpusvm.estimators.saving import Versioned
 from gpusvm.training.fit import Fit, terms_of
 from gpusvm.training.prediction import Predictor, column_pickers
+from gpusvm.training.warm_start import followed
 
 
 class Decisions(NamedTuple):
@@ -30,7 +31,9 @@ class Decisions(NamedTuple):
 
 
 class FittedMachine(Versioned):
-    _callable: tuple[Any, Any] | None  # the caller's own kernel function, and the training rows
+    # The caller's own kernel function and the training rows. If the fit asked for blocks, these are
+    # only the vectors' rows, in their first order.
+    _callable: tuple[Any, Any] | None
     support_, n_support_ = Editable(np.int32), Editable(np.int32)
     dual_coef_, intercept_ = Editable(np.float64), Editable(np.float64)
     support_vectors_ = Editable(np.float64)
@@ -51,6 +54,9 @@ class FittedMachine(Versioned):
         self._fitted_tol = float(self.tol)
 
     def _keep_vectors(self, X: Matrix, support: Array) -> None:
+        if isinstance(X, LazyTable):
+            assert self._callable is not None
+            self._callable = self._callable[0], X.rows(np.sort(support))
         vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
         form = _as_csr if sparse.issparse(vectors) else np.asarray
         self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
@@ -96,7 +102,7 @@ class FittedMachine(Versioned):
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
         if kernel.kind == PRECOMPUTED:
-            vectors = column_pickers(self.support_, self.shape_fit_[0])
+            vectors = column_pickers(*self._kept_places())
         terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
         expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
         return Predictor(expansion, self.intercept_, self._fitted_tol)
@@ -107,13 +113,18 @@ class FittedMachine(Versioned):
             check_is_fitted(self)
         if isinstance(X, Decisions):
             return readout(X.values)
-        rows = self._call_kernel(X) if self._callable else read_rows(self, X)
+        if (library := library_of(X)) is not NUMPY:
+            readout = readout._replace(library=library)
+        if self._callable:
+            function, kept_rows = self._callable
+            tables = tables_to_predict(function, X, kept_rows, self.device, self._cache_bytes())
+            predictor = self._current_predictor()
+            return library.joined([predictor.apply(each, self.device, readout) for each in tables])
+        rows = read_rows_to_predict(self, X)
         if sparse.issparse(rows) and not sparse.issparse(self.__dict__["support_vectors_"]):
             raise ValueError(
                 f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
             )
-        if (library := library_of(X)) is not NUMPY:
-            readout = readout._replace(library=library)
         return library.own(self._current_predictor().apply(rows, self.device, readout))
 
     @property
@@ -128,29 +139,33 @@ class FittedMachine(Versioned):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted_kernel")
 
-    def _last_fit(self) -> Fit:
+    def _last_fit(self, checksums: Array) -> Fit:
+        """Over the rows that have these checksums."""
         dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
-        return Fit(self.support_, self.n_support_, dual_coef, self.intercept_, *[unknown] * 3)
+        fit = Fit(self.support_, self.n_support_, dual_coef, self.intercept_, *[unknown] * 3)
+        return followed(fit, self.support_vectors_, checksums)
 
     def _sign(self) -> float:
         """What turns a Fit's values into the model's."""
         return 1.0
 
-    def _call_kernel(self, X: Any) -> Array:
-        assert self._callable is not None
-        function, fitted_rows = self._callable
-        values = on_host(function(X, fitted_rows))
-        values = data.as_dense(values)
-        values = check_array(values, dtype=[np.float64, np.float32], order="C", input_name="kernel")
-        expected = (_num_samples(X), _num_samples(fitted_rows))
-        if values.shape != expected:
-            raise ValueError(
-                f"The kernel function returned the shape {values.shape}, not {expected}."
-            )
-        return values
+    def _kept_places(self) -> tuple[Array, int]:
+        """Where the vectors are among a table's columns, and how many columns there are."""
+        support, n_rows = self.support_, self.shape_fit_[0]
+        if not self._callable or (n_kept := _num_samples(self._callable[1])) == n_rows:
+            return support, n_rows
+        if n_kept != len(support):
+            raise ValueError("The model is damaged: support_ does not fit the rows that it keeps.")
+        return np.argsort(np.argsort(support)), n_kept
+
+    def _cache_bytes(self) -> int | None:
+        size = getattr(self, "cache_size", "auto")
+        return None if isinstance(size, str) else int(size * 2**20)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
+        if "support_vectors_" in state:
+            state["support_vectors_"] = data.narrowest(state["support_vectors_"])
         return {name: value for name, value in state.items() if name not in (PREPARED, WATCHED)}
 
     def __copy__(self) -> Self:
@@ -167,6 +182,7 @@ class FittedMachine(Versioned):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_fitted_kernel" in state:
+            self.support_vectors_ = state["support_vectors_"]  # which widens them
             self._start_predicting()
 
 

@@ -100,7 +100,7 @@ def check_size(shape: tuple[int, ...]) -> None:
         )
 
 
-def _in_place(estimator: Any, X: Any) -> Any:
+def in_place(X: Any, device: str) -> Any:
     """X as a DeviceArray if it can be used where it lies. Bad values get the host's errors."""
     check_size(getattr(X, "shape", ()))
     if issparse(X):  # before SciPy's astype, which would sum duplicates in the caller's arrays
@@ -108,9 +108,7 @@ def _in_place(estimator: Any, X: Any) -> Any:
     found = from_gpu(X)
     if not isinstance(found, DeviceArray):
         return on_host(X) if found is None else found
-    return (
-        found if estimator.device != "cpu" and np.isfinite(found.summary.peak) else found.to_host()
-    )
+    return found if device != "cpu" and np.isfinite(found.summary.peak) else found.to_host()
 
 
 def _is_plain(X: Any, ensure_all_finite: bool = True) -> bool:
@@ -161,10 +159,18 @@ def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Ma
     unnamed = not reset and not hasattr(estimator, "feature_names_in_")
     if unnamed and _is_plain(X, **options) and X.shape[1] == vars(estimator).get("n_features_in_"):
         return X
-    X = _in_place(estimator, X)
+    X = in_place(X, estimator.device)
     if isinstance(X, DeviceArray):
         return validate_data(estimator, X, reset=reset, skip_check_array=True)
     return canonical(validate_data(estimator, X, reset=reset, **_FORM, **options))
+
+
+def read_rows_to_predict(estimator: Any, X: Any, **options: Any) -> Matrix:
+    """Booleans and integers keep their type, since floats take up to eight times the room."""
+    if type(X) in (np.ndarray, np.memmap) and X.dtype.kind in "biu" and X.dtype.isnative:
+        check_size(X.shape)
+        return validate_data(estimator, X, reset=False, dtype=None, order="C")
+    return read_rows(estimator, X, **options)
 
 
 def read_rows_and_targets(
@@ -175,7 +181,7 @@ def read_rows_and_targets(
         vars(estimator).pop("feature_names_in_", None)
         estimator.n_features_in_ = X.shape[1]
         return X, y
-    X, y = _in_place(estimator, X), on_host(y)
+    X, y = in_place(X, estimator.device), on_host(y)
     if isinstance(X, DeviceArray):
         y = read_targets(estimator, X, y, several)
         return read_rows(estimator, X, reset=True), y

@@ -28,8 +28,8 @@ from gpusvm.estimators.inputs import (
     library_of,
     on_host,
     read_classes,
-    read_rows,
     read_rows_and_targets,
+    read_rows_to_predict,
     read_weights,
     store_parameters,
 )
@@ -77,12 +77,12 @@ class LinearMachine(Versioned):
     def _scores(self, X: Any) -> Array:
         """(samples,) or (samples, classes)."""
         check_is_fitted(self)
-        rows = read_rows(self, X, ensure_all_finite=False)
+        rows = read_rows_to_predict(self, X, ensure_all_finite=False)
         weights = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
         if weights.shape[-1] != rows.shape[1]:  # coef_ may have been assigned
             raise ValueError(f"X has {rows.shape[1]} features, but coef_ has {weights.shape[-1]}.")
         library = library_of(X)
-        if isinstance(rows, DeviceArray):
+        if isinstance(rows, DeviceArray) or rows.dtype.kind != "f":
             scores = self._predictor(weights).apply(rows, self.device, Readout(library=library))
         else:
             with np.errstate(invalid="ignore"):
@@ -95,7 +95,7 @@ class LinearMachine(Versioned):
         return library.own(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def _predictor(self, weights: Matrix) -> Predictor:
-        """For rows on a GPU, where it keeps its memory while the coefficients stay the same."""
+        """For narrow rows, and for those on a GPU, where it keeps memory until coef_ changes."""
         intercepts = np.zeros(weights.shape[0]) + self.intercept_
         state = fingerprint(weights), fingerprint(intercepts)
         if self not in _PREDICTORS or _PREDICTORS[self][0] != state:

@@ -6,7 +6,9 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.svm import _classes
 
-FORMAT_VERSION = 2
+# Format 3 adds narrow vectors, more kernels and callables that keep only their vectors' rows. Any
+# state of format 2 is also one of format 3.
+FORMAT_VERSION = 3
 _ADDED_IN_2 = {"warm_start": False, "history": False, "checkpoint": None}
 
 # scikit-learn's own classes, from the module that patch_sklearn leaves alone.

@@ -42,8 +42,9 @@ class AccurateEvaluator:
         reading = self._fast.read(X, readout)
         safe = reading.squared_errors <= self._tol**2
         if not fades:
+            plain = not sparse.issparse(X) and X.dtype.kind == "f"
             with np.errstate(over="ignore"):  # the input's own precision is enough, and faster
-                norms = squared_norms(X) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
+                norms = np.einsum("ij,ij->i", X, X) if plain else squared_norms(X)
             safe &= self._rounding.row_factors(norms) <= self._largest_row_factor
         if safe.all():
             return reading

@@ -10,7 +10,7 @@ from scipy import sparse
 from gpusvm.backends.choice import backend_for
 from gpusvm.backends.memory import dense_if_cheap, require_room
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import DeviceArray, Matrix, Measures, Vocabulary, as_dense
+from gpusvm.core.data import DeviceArray, Matrix, Measures, Vocabulary, as_dense, float_type
 from gpusvm.core.expansion import Expansion, linear_expansion
 from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, WINNERS, Reading, Readout, joined, read_on_host
@@ -99,7 +99,7 @@ class Predictor:
         for start in range(0, X.shape[0], chunk):
             rows = X[start : start + chunk] if chunk < X.shape[0] else X
             if listed:
-                rows = vocabulary.narrow(sparse.csr_array(rows))
+                rows = vocabulary.narrow(sparse.csr_array(rows, dtype=float_type(rows.dtype)))
             elif sparse.issparse(rows):
                 rows = rows.toarray()
             parts.append((evaluator.read if evaluator else self._read_linear)(rows, readout))

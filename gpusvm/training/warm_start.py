@@ -5,8 +5,43 @@ from dataclasses import replace
 import numpy as np
 
 from gpusvm.core.arrays import Array
+from gpusvm.core.data import Matrix, row_checksums
 from gpusvm.core.problem import Batch
 from gpusvm.training.fit import Fit
+
+_LEAST_FOUND = 0.1  # of the vectors; with fewer, the rows have been changed rather than moved
+
+
+def followed(fit: Fit, vectors: Matrix, checksums: Array) -> Fit:
+    """The fit with each vector at a row that has its contents, and without those that have none."""
+    if vectors.shape[0] != len(fit.support):  # a table's model has no vectors
+        return fit
+    with np.errstate(over="ignore"):  # a checksum depends on the rows' type
+        own = [row_checksums(vectors.astype(each)) for each in (np.float64, np.float32)]
+    found = (_rows_with(each, fit.support, checksums) for each in own)
+    rows = max(found, key=lambda each: np.count_nonzero(each >= 0))
+    if np.count_nonzero(kept := rows >= 0) < _LEAST_FOUND * len(rows):
+        return fit
+    return replace(fit, support=rows[kept], dual_coef=fit.dual_coef[:, kept])
+
+
+def _rows_with(wanted: Array, before: Array, checksums: Array) -> Array:
+    """A different row for each wanted checksum, or -1. Where it can, each stays at its old row."""
+    rows = np.where(before < len(checksums), before, -1)
+    rows[checksums[rows] != wanted] = -1
+    lost, free = np.flatnonzero(rows < 0), np.setdiff1d(np.arange(len(checksums)), rows)
+    keys = _told_apart(wanted[lost]), _told_apart(checksums[free])
+    _, among_lost, among_free = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+    rows[lost[among_lost]] = free[among_free]
+    return rows
+
+
+def _told_apart(checksums: Array) -> Array:
+    """Each joined to the number of equal ones before it."""
+    order = np.argsort(checksums, kind="stable")
+    ordered, keys = checksums[order], np.empty(len(order), np.int64)
+    keys[order] = (np.arange(len(order)) - np.searchsorted(ordered, ordered)) << 32 | ordered
+    return keys
 
 
 def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:

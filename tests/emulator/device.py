@@ -6,7 +6,7 @@ import mmap
 import weakref
 from collections import Counter, defaultdict
 from functools import cache, cached_property
-from operator import add, ge, getitem, gt, mul, sub
+from operator import add, ge, gt, matmul, mul, sub
 from types import ModuleType
 
 import numpy as np
@@ -73,9 +73,13 @@ class TensorOnDevice:
     device = property(lambda self: f"cuda:{self._index}")
     shape = property(lambda self: self._values.shape)
     ndim = property(lambda self: self._values.ndim)
-    __getitem__, __add__, __sub__, __mul__, __gt__, __ge__ = map(
-        _on_device, (getitem, add, sub, mul, gt, ge)
-    )
+    T = property(_on_device(np.transpose))
+    __add__, __sub__, __mul__, __matmul__ = map(_on_device, (add, sub, mul, matmul))
+    __gt__, __ge__ = map(_on_device, (gt, ge))
+
+    def __getitem__(self, places):
+        """Both CuPy and PyTorch take places from NumPy."""
+        return TensorOnDevice(self._values[places], self._index)
 
 
 NAMESPACE = ModuleType("stand_in")  # the part of the array API that results pass through

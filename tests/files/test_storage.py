@@ -171,7 +171,7 @@ def test_any_cut_or_flipped_bit_is_noticed_or_harmless():
         ("SVC", "n_support_", lambda old: old + 1),
         ("SVC", "classes_", lambda old: old[1:]),
         ("SVC", "probA_", lambda old: np.ones(2)),
-        ("SVR", "support_vectors_", lambda old: old.astype(int)),
+        ("SVR", "support_vectors_", lambda old: old * np.nan),
         ("MultipleKernelSVC", "kernel_weights_", lambda old: old * np.nan),
         ("LinearSVC", "coef_", lambda old: old[1:]),
         ("LinearSVR", "intercept_", lambda old: np.ones(2)),

@@ -1,13 +1,15 @@
 """The CPU backend's entry points."""
 
+from gpusvm.backends.cpu.called import CalledMatrix
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.linear import CpuDesign
 from gpusvm.backends.cpu.logistic import logistic_pass
 from gpusvm.backends.cpu.matrix import CpuMatrix
 from gpusvm.backends.cpu.threads import thread_count
 from gpusvm.backends.memory import ALWAYS_THERE, available_bytes
+from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Precision
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import LazyTable, Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 
@@ -28,7 +30,9 @@ class CpuBackend:
             return None
         return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 
-    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> CpuMatrix:
+    def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
+        if isinstance(X, LazyTable):
+            return CalledMatrix(X, cache_bytes)
         return CpuMatrix(X, kernel, cache_bytes)
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CpuEvaluator:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
+from gpusvm.backends.cpu.called_values import CalledValues
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, padded_to, round_up
@@ -18,7 +19,7 @@ _FEW_ROWS = 2048  # up to here a fit needs a good share of all lines, however ea
 class Lines:
     """Some lines of K[rows, rows], by place in ``rows``. Memory is touched only as it fills."""
 
-    def __init__(self, values: KernelValues, rows: Array, storage: Array) -> None:
+    def __init__(self, values: KernelValues | CalledValues, rows: Array, storage: Array) -> None:
         self.values, self.rows = values, rows
         self.stride = round_up(len(rows), values.lanes)
         self.capacity = len(storage) // self.stride
@@ -74,7 +75,7 @@ class Lines:
 class RowCache(Lines):
     """The lines of one problem. It evicts those used longest ago."""
 
-    def __init__(self, values: KernelValues, rows: Array, storage: Array) -> None:
+    def __init__(self, values: KernelValues | CalledValues, rows: Array, storage: Array) -> None:
         super().__init__(values, rows, storage)
         self._owner = np.full(self.capacity, -1)
         self._last_use = np.zeros(self.capacity, np.int64)

@@ -42,6 +42,7 @@ class CpuEvaluator(Evaluator):
         if X.shape[0] <= self._lanes:
             return self._read(X, readout)
         width = X.nnz // X.shape[0] if issparse(X) else X.shape[1]
+        width //= 8 if X.dtype.itemsize == 1 else 1  # bytes take an eighth of the room
         chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
         parts: dict[int, Reading] = {}
 

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.jit import compiled, read_only, reordered
+from gpusvm.backends.cpu.simd import MASK_BITS, bit_count, differing, lowest_bit
 from gpusvm.backends.cpu.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
-from gpusvm.core.data import Matrix, listed_rows
+from gpusvm.core.data import Matrix, float_type, listed_rows
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT
 
 # A listed entry costs about this many dense ones in an inner product.
@@ -57,7 +58,11 @@ def prepare(
             X if len(rows) == X.shape[0] else X[rows], precision, NORM_POWERS[term]
         )
         return Points(*arrays, X.shape[1], True, int(np.diff(arrays[2]).max(initial=0)), term)
-    X = read_only(X)
+    # Bytes are read as they are. Other integers are too rare to compile these loops for.
+    X = X.view(np.uint8) if X.dtype == np.bool_ else X
+    X = read_only(X if X.dtype == np.uint8 else X.astype(float_type(X.dtype), copy=False))
+    if X.dtype == np.uint8 and not origin.any():  # bytes are compared 32 at a time
+        origin = origin.astype(np.uint8)
     n_rows, n_features = len(rows), X.shape[1]
     work = n_rows * n_features * _COPY_COST
     if listed:
@@ -84,8 +89,10 @@ def prepare(
 def _count_entries(X: Array, rows: Array, origin: Array, counts: Array) -> None:
     for r in range(len(rows)):
         x = X[rows[r]]
-        count = 0
-        for k in range(len(x)):
+        count, whole = 0, len(x) - len(x) % MASK_BITS
+        for k in range(0, whole, MASK_BITS):
+            count += bit_count(differing(x, origin, k))
+        for k in range(whole, len(x)):
             count += x[k] != origin[k]
         counts[r] = count
 
@@ -98,14 +105,21 @@ def _fill(X: Array, rows: Array, origin: Array, points: Points, start: int, stop
         if points.listed:
             features = points.features[points.starts[r] : points.starts[r + 1]]
             k = entry = 0
+            while k + MASK_BITS <= len(x):
+                mask = differing(x, origin, k)
+                while mask:
+                    at = np.uint64(k + lowest_bit(mask))
+                    values[entry], features[entry] = np.float64(x[at]) - origin[at], at
+                    entry, mask = entry + 1, mask & (mask - 1)
+                k += MASK_BITS
             while entry < len(values):  # written every time and kept if nonzero: no branch to miss
-                values[entry] = x[k] - origin[k]
+                values[entry] = np.float64(x[k]) - origin[k]
                 features[entry] = k
                 entry += x[k] != origin[k]
                 k += 1
         else:
             for k in range(len(x)):
-                values[k] = x[k] - origin[k]
+                values[k] = np.float64(x[k]) - origin[k]
         points.norms[r] = _squared_length(values) if points.term == PRODUCT else _magnitude(values)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpusvm.backends.cpu.cache import RowCache
+from gpusvm.backends.cpu.called_values import CalledValues
 from gpusvm.backends.cpu.lazy_block import Source, fetch_lines, open_block
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.shared import SharedValues
@@ -12,7 +13,7 @@ from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.values import KernelValues, multiply_stored
 from gpusvm.core.arrays import Array, padded_to, round_up
 
-Values = KernelValues | SharedValues | TableValues
+Values = KernelValues | SharedValues | TableValues | CalledValues
 _GRAIN = 64  # block sizes are multiples of this, and so of every vector's lanes
 
 
@@ -69,7 +70,7 @@ class Scratch:
         return multiply_stored(self.block, side, lines, weights)[:size]
 
     def cache_for(self, rows: Array) -> RowCache | None:
-        if not len(self._spare) or not isinstance(self.values, KernelValues):
+        if not len(self._spare) or not isinstance(self.values, KernelValues | CalledValues):
             return None
         if self._cache is None or not np.array_equal(self._cache.rows, rows):
             self._cache = None  # the new one overwrites it, and may be interrupted

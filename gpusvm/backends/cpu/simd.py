@@ -33,6 +33,7 @@ def _has_avx512() -> bool:
 # Six vectors of sums and one of operands must fit in the register file.
 VECTOR_BYTES = 256 if _has_avx512() else 64
 CACHE_LINE = 64  # bytes
+MASK_BITS = 64
 SQUARE = 8  # the side of the blocks that transpose_square moves
 
 
@@ -221,6 +222,40 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [at, _INT(0), _INT(3), _INT(1)])  # a read, to keep, of data
 
     return types.void(array, types.intp), build
+
+
+@intrinsic
+def differing(typing: Any, array: Any, other: Any, offset: Any) -> Any:
+    """A bit for each of MASK_BITS elements, set where the arrays differ.
+
+    ``other`` has the array's type, or is float64.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def read(kind: Any, data: Any) -> Any:
+            line = ir.VectorType(context.get_data_type(kind.dtype), MASK_BITS)
+            return builder.load(_pointer(context, builder, kind, data, values[2], line), align=1)
+
+        a, b = read(array, values[0]), read(other, values[1])
+        if isinstance(other.dtype, types.Integer):
+            return builder.bitcast(builder.icmp_unsigned("!=", a, b), ir.IntType(MASK_BITS))
+        widen = builder.uitofp if isinstance(array.dtype, types.Integer) else builder.fpext
+        differs = builder.fcmp_unordered("!=", widen(a, b.type), b)
+        return builder.bitcast(differs, ir.IntType(MASK_BITS))
+
+    return types.int64(array, other, types.intp), build
+
+
+@intrinsic
+def bit_count(typing: Any, mask: Any) -> Any:
+    return mask(mask), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def lowest_bit(typing: Any, mask: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    is_never_zero = ir.IntType(1)(1)
+    return mask(mask), lambda _, builder, __, values: builder.cttz(values[0], is_never_zero)
 
 
 @intrinsic

@@ -14,6 +14,7 @@ from gpusvm.backends.cpu.kernel_function import apply_kernel, other_term
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import (
     SQUARE,
+    Vector,
     aligned_empty,
     fma,
     lane_count,
@@ -147,15 +148,34 @@ def _put(strip: Array, column: int, sums: object, features_before: int) -> None:
 
 @inlined
 def _listed_products(tile: Tile, points: Points, columns: Array) -> None:
-    lanes = lane_count(tile.panel)
-    for c in range(len(columns)):
-        sums = splat(tile.panel, 0.0)
-        start, stop = points.starts[columns[c]], points.starts[columns[c] + 1]
-        values, features = points.values[start:stop], points.features[start:stop]
-        for entry in range(len(values)):
-            line = np.int64(tile.line_of[np.uint32(features[entry])])  # unsigned: no wrap-around
-            sums = fma(load(tile.panel, line * lanes), values[entry], sums)
-        store(tile.strip, c * lanes, sums)
+    """Two columns at a time, since each sum has to wait for its last term."""
+    lanes, starts = lane_count(tile.panel), points.starts
+    for c in range(0, len(columns), 2):
+        one, other = columns[c], columns[min(c + 1, len(columns) - 1)]
+        a, b, a_stop, b_stop = starts[one], starts[other], starts[one + 1], starts[other + 1]
+        both = min(a_stop - a, b_stop - b)
+        first = second = splat(tile.panel, 0.0)
+        for k in range(both):
+            first = _add_entry(tile, points, a + k, first)
+            second = _add_entry(tile, points, b + k, second)
+        for entry in range(a + both, a_stop):
+            first = _add_entry(tile, points, entry, first)
+        for entry in range(b + both, b_stop):
+            second = _add_entry(tile, points, entry, second)
+        store(tile.strip, c * lanes, first)
+        store(tile.strip, (c + 1) * lanes, second)
+
+
+@inlined
+def _add_entry(tile: Tile, points: Points, entry: int, sums: Vector) -> Vector:
+    return fma(_facing(tile, points, entry), points.values[np.uint64(entry)], sums)
+
+
+@inlined
+def _facing(tile: Tile, points: Points, entry: int) -> Vector:
+    """The panel's values of a listed entry's feature."""
+    feature = np.uint32(points.features[np.uint64(entry)])  # unsigned: no wrap-around
+    return load(tile.panel, np.int64(tile.line_of[feature]) * lane_count(tile.panel))
 
 
 @inlined
@@ -168,10 +188,11 @@ def _sums_of(term: int, tile: Tile, points: Points, columns: Array) -> None:
         for first in range(start, stop, _FEATURES_PER_PASS):
             sums = splat(panel, 0.0)
             for entry in range(first, min(first + _FEATURES_PER_PASS, stop)):
-                at, line = np.uint64(entry), entry - start  # unsigned: no wrap-around
                 if points.listed:
-                    line = np.int64(tile.line_of[np.uint32(points.features[at])])
-                x, y = load(panel, line * lanes), splat(panel, points.values[at])
+                    x = _facing(tile, points, entry)
+                else:
+                    x = load(panel, (entry - start) * lanes)
+                y = splat(panel, points.values[np.uint64(entry)])
                 sums = sums + other_term(term, x, y, panel)
             total = total + sums
         store(tile.strip, c * lanes, total)

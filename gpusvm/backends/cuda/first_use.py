@@ -12,7 +12,7 @@ from gpusvm.backends.cuda.points import suits_tensor_cores
 from gpusvm.backends.cuda.programs import Program, Variant, all_programs, program_of
 from gpusvm.backends.cuda.tuning import Tile, Tuning, sparse_tile
 from gpusvm.core.arrays import Precision
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import Matrix, float_type
 from gpusvm.core.kernel import PRECOMPUTED, RBF, Kernel
 
 _FEW_VECTORS = 1024  # a model of no more is likely to be evaluated in float64
@@ -83,7 +83,9 @@ def _on(X: Matrix, real: Precision, tile: Tile | None, *files: str) -> list[Prog
     if issparse(X):
         return _programs(files, Variant(real, real, "SPARSE", sparse_tile(real)))
     points = Variant(real, np.uint32, "SPLIT", tile) if tile else Variant(real, real)
-    maker = program_of("split.cu" if tile else "prepare.cu", Variant(real, X.dtype.type))
+    maker = program_of(
+        "split.cu" if tile else "prepare.cu", Variant(real, float_type(X.dtype).type)
+    )
     return [*_programs(files, points), maker]
 
 

@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.device import Buffer, Device
 from gpusvm.backends.cuda.programs import Variant
 from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
 from gpusvm.core.arrays import Array, Precision, round_up
-from gpusvm.core.data import Matrix, listed_rows
+from gpusvm.core.data import Matrix, float_type, listed_rows
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT, Kernel
 
 THREADS = 256
@@ -64,7 +64,7 @@ class PlacedRows:
     def __init__(self, device: Device, X: Matrix, kept: bool = True) -> None:
         self._device, self._X = device, X
         self.data: Buffer | None = getattr(X, "buffer", None)
-        if kept and isinstance(X, np.ndarray):
+        if kept and isinstance(X, np.ndarray) and X.dtype.kind == "f":
             self.data = device.upload(X)
 
     def prepare(
@@ -104,11 +104,12 @@ class PlacedRows:
         if self.data is not None:
             yield 0, self.data, picks + getattr(X, "first_row", 0)
             return
-        room = min(device.free_bytes() // 4, _STRETCH_BYTES)
-        length = min(max(room // (X.shape[1] * X.dtype.itemsize), 1), max(len(picks), 1))
-        data = device.empty(length * X.shape[1], X.dtype)
+        dtype, room = float_type(X.dtype), min(device.free_bytes() // 4, _STRETCH_BYTES)
+        length = min(max(room // (X.shape[1] * dtype.itemsize), 1), max(len(picks), 1))
+        data = device.empty(length * X.shape[1], dtype)
         for first in range(0, len(picks), length):
             rows = picks[first : first + length]
             in_one_run = (np.diff(rows) == 1).all()
-            device.write(data, X[rows[0] : rows[-1] + 1] if in_one_run else X[rows])
+            stretch = X[rows[0] : rows[-1] + 1] if in_one_run else X[rows]
+            device.write(data, stretch.astype(dtype, copy=False))
             yield first, data, np.arange(len(rows))

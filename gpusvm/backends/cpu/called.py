@@ -1,0 +1,75 @@
+"""A kernel matrix whose values come from the caller's function, a block at a time.
+
+The function is only ever called from the thread of the fit, since it may not be safe in others.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpusvm.backends.cpu.called_values import CalledValues
+from gpusvm.backends.cpu.scratch import _GRAIN, Scratch
+from gpusvm.backends.cpu.workspace import CpuWorkspace
+from gpusvm.backends.memory import host_budget
+from gpusvm.backends.protocol import Product, Workspace
+from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.data import LazyTable
+from gpusvm.core.kernel import Kernel
+from gpusvm.core.problem import State
+
+_CALL_SHARE = 1 / 8  # of the budget, for a call's result and the temporary arrays that lead to it
+_COPIES_IN_A_CALL = 4
+_BLOCK_SHARE = 1 / 4  # of the rest
+
+
+class _ThriftyScratch(Scratch):
+    """Its block leaves most of the budget to cached lines, since every value is costly."""
+
+    def __init__(self, values: CalledValues, size: int, budget: int) -> None:
+        side = math.isqrt(int(budget * _BLOCK_SHARE) // values.dtype.itemsize)
+        self._longest_side = max(side // _GRAIN, 1) * _GRAIN
+        super().__init__(values, size, budget, shared=False)
+
+    def _wanted_sizes(self, size: int) -> tuple[int, int]:
+        q, whole = super()._wanted_sizes(size)
+        return min(q, self._longest_side), min(whole, self._longest_side)
+
+
+class CalledMatrix:
+    def __init__(self, table: LazyTable, cache_bytes: int | None) -> None:
+        budget = host_budget(cache_bytes)
+        self._values = CalledValues(table, int(budget * _CALL_SHARE) // (8 * _COPIES_IN_A_CALL))
+        self._budget = int(budget * (1 - _CALL_SHARE))
+        self._scratch: Scratch | None = None
+
+    def with_kernel(self, kernel: Kernel) -> "CalledMatrix":
+        return self
+
+    def norms(self) -> Array:
+        """They are not known, which rules float32 out."""
+        return np.full(self._values.table.shape[0], np.inf)
+
+    def multiply(
+        self, products: Sequence[Product], precision: Precision = np.float64
+    ) -> list[Array]:
+        return [self._values.multiply(*each) for each in products]
+
+    def solve_whole(
+        self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
+    ) -> bool:
+        return False
+
+    def in_waves(
+        self,
+        state: State,
+        problems: Array,
+        precision: Precision,
+        drive: Callable[[Workspace, Array], None],
+    ) -> None:
+        largest = int(state.batch.sizes[problems].max())
+        if self._scratch is None or self._scratch.size < largest:
+            self._scratch = None  # its memory goes first
+            self._scratch = _ThriftyScratch(self._values, largest, self._budget)
+        for problem in problems.tolist():
+            drive(CpuWorkspace(self._scratch, state, problem), np.array([problem]))
