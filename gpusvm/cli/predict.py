@@ -107,7 +107,11 @@ def rows_for(model: Model, data: Dataset) -> csr_array:
     if not is_table and known.size and known.all() and not data.X.indices.all():
         message = f"{data.path} uses index 0 and the model does not: check that both count from 1."
         warnings.warn(message, stacklevel=1)
-    return scaling.apply(data.X) if scaling else data.X
+    if not scaling:
+        return data.X
+    X = scaling.apply(data.X)
+    # A value below the training range must not be refused for what scaling has made of it.
+    return X.maximum(0) if isinstance(model, LibsvmModel) and model.kernel.traits.nonnegative else X
 
 
 def score_lines(model: Model, data: Dataset, predicted: Array) -> Iterator[str]:

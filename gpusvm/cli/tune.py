@@ -20,11 +20,11 @@ from gpusvm.cli.predict import predict_to_file
 from gpusvm.cli.scale import checked_interval
 from gpusvm.cli.task import Task
 from gpusvm.cli.train import add_model_options, check_model_options, default_output
-from gpusvm.core.kernel import POLY, PRECOMPUTED, RBF, SIGMOID
+from gpusvm.core.kernel import PRECOMPUTED, TRAITS
 from gpusvm.io.dataset import Dataset
 from gpusvm.io.extras import Extras
 from gpusvm.io.files import STANDARD_STREAM, FileFault, quoted, writing
-from gpusvm.io.libsvm_model import NU_SVC, ONE_CLASS, write_model
+from gpusvm.io.libsvm_model import NU_SVC, ONE_CLASS, USED_BY, write_model
 from gpusvm.io.scaling import Scaling
 
 _MOST_VALUES = 1000  # of one parameter
@@ -142,7 +142,7 @@ def _grid(options: Namespace) -> Axes:
     grid = {}
     if options.log2c and options.cost is None and options.svm_type != NU_SVC:
         grid["C"] = options.log2c
-    if options.log2g and options.gamma is None and options.kernel in (POLY, RBF, SIGMOID):
+    if options.log2g and options.gamma is None and options.kernel in USED_BY["gamma"]:
         grid["gamma"] = options.log2g
     if not grid:
         raise ValueError("these options leave neither C nor gamma to search. Use gpusvm train.")
@@ -183,7 +183,8 @@ def _coding_lines(data: Dataset) -> Iterator[str]:
 
 def _scaling(data: Dataset, options: Namespace) -> Scaling:
     n_rows, width = data.X.shape
-    lower = 0.0 if data.X.nnz < _SPARSE * n_rows * (width - 1) else -1.0
+    is_sparse = data.X.nnz < _SPARSE * n_rows * (width - 1)
+    lower = 0.0 if is_sparse or TRAITS[options.kernel].nonnegative else -1.0
     lower = lower if options.lower is None else options.lower
     return Scaling.of(data.X, checked_interval(lower, options.upper))
 

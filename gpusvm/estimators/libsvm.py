@@ -113,6 +113,8 @@ def from_libsvm(
     n_rows = width if kernel.kind == PRECOMPUTED else n_vectors
     assemble(model, fit, kernel, vectors, (n_rows, width))
     steps = [model] if scaling is None else [_scaler(scaling, base, width), model]
+    if scaling and kernel.traits.nonnegative:  # as the command line does
+        steps[0].set_params(clip=True, feature_range=(0, np.inf))
     if columns and coding and any(code.categories or code.n_gaps for code in coding):
         steps.insert(
             0, FunctionTransformer(coded_rows, kw_args={"names": columns, "coding": coding})

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import NAMES, POLY, PRECOMPUTED, RBF, SIGMOID, Kernel
+from gpusvm.core.kernel import NAMES, PRECOMPUTED, TRAITS, Kernel
 from gpusvm.io.extras import Extras, read_extras
 from gpusvm.io.files import FileFault, FileName, writing
 from gpusvm.io.header import Header
@@ -21,7 +21,10 @@ C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(len(SVM_TYPES))
 CLASSIFIERS, REGRESSORS = (C_SVC, NU_SVC), (EPSILON_SVR, NU_SVR)
 KERNEL_TYPES = tuple("polynomial" if name == "poly" else name for name in NAMES)
 
-USED_BY = {"degree": (POLY,), "gamma": (POLY, RBF, SIGMOID), "coef0": (POLY, SIGMOID)}
+USED_BY = {
+    name: tuple(kind for kind, traits in enumerate(TRAITS) if name in traits.parameters)
+    for name in ("degree", "gamma", "coef0")
+}
 
 _N_MARKS = 10
 _ENDLESS = 1e300  # outweighs every kernel sum as infinity does, and gives no NaN further on

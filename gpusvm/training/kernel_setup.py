@@ -106,6 +106,6 @@ def check_signs(kernel: Kernel, measures: data.Measures) -> None:
     if kernel.traits.nonnegative and measures.has_negatives:
         raise ValueError(
             f"Negative values in data passed to the {kernel.traits.name} kernel, which takes only "
-            "features of zero or more. Scale them with MinMaxScaler(clip=True), or use the "
+            "features of zero or more. Scale them to [0, 1], clipping new rows, or use the "
             "laplacian kernel."
         )

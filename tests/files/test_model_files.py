@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import gpusvm
 from gpusvm import load_libsvm, save_libsvm
+from gpusvm.core.kernel import KINDS, NAMES, TANIMOTO, TRAITS
 from gpusvm.io import libsvm_model
 from gpusvm.io.files import writing
 from tests.files.command_line import attempt, libsvm, peak_bytes, refusal, run, text_of, write_data
@@ -221,9 +222,10 @@ def test_a_model_and_a_range_file_as_windows_saves_them(model):
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
-@pytest.mark.parametrize("kernel", ["rbf", "tanimoto"])
+@pytest.mark.parametrize("kernel", ["rbf", *NAMES[TANIMOTO:]])
 def test_seventeen_digits_keep_every_bit(kernel, zero_based):
     X, y = blobs(60, n_classes=3)
+    X = np.abs(X) if TRAITS[KINDS[kernel]].nonnegative else X
     model = gpusvm.SVC(kernel=kernel, probability=True).fit(X, y)
     save_libsvm(model, "model.gz", zero_based=zero_based)
     back = load_libsvm("model.gz", zero_based=zero_based)

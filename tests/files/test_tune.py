@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 import gpusvm
 from gpusvm.cli import grid, tune
 from gpusvm.cli.task import Task
+from gpusvm.core.kernel import KINDS, LAPLACIAN, NAMES, TRAITS
 from gpusvm.io.dataset import read_libsvm
 from tests.files.command_line import attempt, libsvm, refusal, run, text_of, write_data
 from tests.support import blobs
@@ -190,3 +191,16 @@ def test_sparse_data_stays_sparse_and_a_precomputed_kernel_unscaled():
 )
 def test_mistakes(line, cause):
     assert cause in refusal(f"tune {line}")
+
+
+@pytest.mark.parametrize("kernel", NAMES[LAPLACIAN:])
+def test_each_added_kernel_is_tuned_saved_and_read(kernel, rows):
+    report, traits = run(f"tune {GRID} -t {kernel} train test"), TRAITS[KINDS[kernel]]
+    assert ("Scaling to [0, 1]" in report) == traits.nonnegative
+    assert (", g=" in report) == ("gamma" in traits.parameters)
+    pipeline, rows[:5] = gpusvm.load_libsvm("train.model"), rows[:5] - [9, 0, 0, 0]
+    write_data("low", rows, np.zeros(len(rows)))  # some are below the training range
+    run("predict low train.model out")
+    assert pipeline[-1].kernel == kernel
+    assert_allclose(np.loadtxt("out"), pipeline.predict(rows))
+    assert (attempt(f"train -t {kernel} train").code == 1) == traits.nonnegative
