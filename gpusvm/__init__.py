@@ -78,7 +78,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("dask", "plot"):  # each needs its extra, so neither is in __all__
+    if name in ("dask", "plot", "svmutil"):  # modules, of which two need an extra
         return import_module(f"gpusvm.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpusvm' has no attribute {name!r}")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from gpusvm.backends.locality import Sweep
 from gpusvm.core.arrays import Array, Precision, distinct, split
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
@@ -23,6 +24,10 @@ LEAST_CURVATURE = 1e-12  # stands in along flat or concave directions, as in LIB
 
 LINE_REDUCTION, LINE_STEPS = 0.01, 60  # of a linear model's line search
 
+# Blocks that were solved at once keep their whole step, which lands on the bounds, if the best step
+# along it is at least this. Anything over a half lowers the objective.
+LEAST_WHOLE_STEP = 0.55
+
 # A variable's *slack* is how far f is from making it part of a violating pair. Band 0 holds the
 # variables with negative slack, and band b those with less than gap · FIRST_MARGIN · 2^(b - 1).
 BANDS = 16
@@ -37,6 +42,7 @@ class Task(NamedTuple):
     q: int  # the working set's size; all active variables if they are no more than this
     goal: float  # a round does nothing once the active variables' gap is this small
     step_limit: int  # on the problem's total of pair steps
+    sweep: Sweep | None = None  # if the next round is to go by neighbourhood
 
 
 class Report(NamedTuple):
@@ -78,7 +84,8 @@ def renumbered(products: Sequence[Product]) -> tuple[Array, list[Product]]:
 class Workspace(Protocol):
     """Problems being solved together. The four steps of a round act on all assigned tasks."""
 
-    rounds_per_report: int
+    rounds_per_report: int  # of the ordinary kind; a sweep's rounds come one at a time
+    largest_sweep_block: int  # or 0, if it does not go by neighbourhood
 
     def working_set_size(self, active: int) -> int: ...
 
@@ -94,7 +101,7 @@ class Workspace(Protocol):
         """Run SMO inside the block, and write its β back."""
 
     def update(self) -> None:
-        """Add K[active, changed] · Δβ to f."""
+        """Add K[active, changed] · Δβ to f. In a sweep, Δβ is first cut as by reference.join."""
 
     def report(self) -> list[Report]:
         """One report for each task. This is the only call that waits for a device."""

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE
+from gpusvm.backends.locality import Sweep
+from gpusvm.backends.protocol import BANDS, FIRST_MARGIN, LEAST_CURVATURE, LEAST_WHOLE_STEP
 from gpusvm.core.arrays import Array
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import (
@@ -114,6 +115,34 @@ def update(
 ) -> None:
     rows = state.batch.rows
     state.f[targets] += gram(kernel, X[rows[targets]], X[rows[changed]]) @ delta
+
+
+def sweep_blocks(state: State, active: Array, places: Array, sweep: Sweep) -> list[Array]:
+    """The members of each block of one round. ``places`` has each data row's place in the tour."""
+    toured = active[np.argsort(places[state.batch.rows[active]], kind="stable")]
+    stretches = [toured[start:stop] for start, stop in sweep.edges(len(active))]
+    return [
+        each if len(each) <= sweep.q else select(state, each, each[:0], 2 * sweep.q, sweep.tour)
+        for each in stretches
+    ]
+
+
+def join(f: Array, delta: Array, change: Array) -> float:
+    """The share to take of several blocks' Δβ, which moves their f by ``change``.
+
+    Each block has kept its own sum, so any share is feasible. This one cannot raise the objective.
+    """
+    slope, curvature = delta @ f, delta @ change
+    too_far = curvature > 0 and -slope < LEAST_WHOLE_STEP * curvature
+    return max(-slope / curvature, 0.0) if too_far else 1.0
+
+
+def cells(X: Array, landmarks: Array) -> tuple[Array, Array]:
+    """Each row's nearest landmark, and the leads of core/neighbourhoods.py."""
+    distances = cdist(X, landmarks, "sqeuclidean")
+    nearest, leads = distances.argmin(axis=1), np.full((len(landmarks),) * 2, np.inf)
+    np.minimum.at(leads, nearest, distances - distances.min(axis=1, keepdims=True))
+    return nearest, leads
 
 
 def report(state: State, active: Array, held: Array) -> tuple[float, Array]:

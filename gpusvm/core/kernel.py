@@ -62,6 +62,9 @@ DISTANCE_NOISE = 2.0**-50
 # A Matérn kernel is zero from this scaled squared distance on, and where that is NaN from overflow.
 MATERN_REACH = 1e6
 
+# In float32, an exponential under 2 to the minus this is exactly zero, and can be skipped.
+FLOAT32_FLOOR_BITS = 40.0
+
 
 class Kernel(NamedTuple):
     kind: int

@@ -8,6 +8,7 @@ import numpy as np
 from gpusvm.backends.protocol import KernelMatrix, Product
 from gpusvm.core.arrays import Array, nonzero, spread
 from gpusvm.core.kernel import COSINE, LINEAR, POLY, TANIMOTO, Kernel
+from gpusvm.core.neighbourhoods import FLOORS
 from gpusvm.core.problem import State
 from gpusvm.solver.rounding import Rounding
 
@@ -75,12 +76,13 @@ def rounding_bounds(state: State, value_bound: float) -> Array:
 def float64_noise(
     matrix: KernelMatrix, state: State, value_bound: float, tolerances: Array
 ) -> Array:
-    """How far rounding alone moves each problem's f; zero where it is far below the tolerance.
+    """How far rounding alone moves each problem's f, where that could come near the tolerance.
 
     It is measured, by summing a sample of f a second time, backwards and with other last digits.
+    The most that skipping far values can leave out of a sum is always included.
     """
-    batch, noise = state.batch, np.zeros(len(state.batch))
-    bounds = rounding_bounds(state, value_bound)
+    batch, bounds = state.batch, rounding_bounds(state, value_bound)
+    noise = np.nan_to_num(bounds, posinf=0.0) * (FLOORS[np.float64] / _FLOAT64_EPSILON)
     for problem in np.flatnonzero((bounds > tolerances / 4) & (bounds < np.inf)).tolist():
         span = batch.span(problem)
         beta, rows = state.beta[span], batch.rows[span]
@@ -100,7 +102,7 @@ def float64_noise(
                 Product(probes, rows[support[::-1]], other),
             ]
         )
-        noise[problem] = (np.abs(first - second / 3) + _FLOAT64_EPSILON * np.abs(first)).max()
+        noise[problem] += (np.abs(first - second / 3) + _FLOAT64_EPSILON * np.abs(first)).max()
     return noise
 
 

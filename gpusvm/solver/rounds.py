@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gpusvm.backends.locality import Sweep, sweep_for
 from gpusvm.backends.protocol import Level, Report, Task, Workspace
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
@@ -58,6 +59,8 @@ class Course:
     levels: list[Level] = field(default_factory=list)
     steps_before_rounds: int = -1
     stuck: bool = False
+    sweep: Sweep | None = None  # of the next or the last round
+    tours: int = 0
 
     @property
     def active(self) -> int:
@@ -65,11 +68,11 @@ class Course:
 
     def task(self, workspace: Workspace) -> Task:
         q = workspace.working_set_size(self.active)
-        return Task(self.problem, self.active, q, self.goals[-1], self.step_limit)
+        return Task(self.problem, self.active, q, self.goals[-1], self.step_limit, self.sweep)
 
     def decide(self, report: Report, q: int) -> Move:
         # Rounds that took no step would take none again: the precision has run out.
-        self.stuck |= report.steps == self.steps_before_rounds
+        self.stuck |= report.steps == self.steps_before_rounds and not self.sweep
         goal = max(self.goals[-1], _RESOLUTION * max(report.magnitude, 1.0))
         if self.stuck or report.steps >= self.step_limit or not goal < report.gap < np.inf:
             self.steps_before_rounds = -1
@@ -81,6 +84,14 @@ class Course:
         self.levels.append(level)
         self.goals.append(max(goal, _LEVEL_REDUCTION * report.gap))
         return Move.SHRINK
+
+    def plan(self, largest_block: int, gap: float) -> None:
+        """Sweeps take turns with ordinary rounds, which move Σβ between distant neighbourhoods."""
+        if not largest_block:
+            return
+        part = self.sweep.part + 1 if self.sweep else 0
+        self.tours += not part
+        self.sweep = sweep_for(self.active, largest_block, self.tours, part, gap)
 
     def leave_level(self) -> Level:
         self.goals.pop()
@@ -126,7 +137,9 @@ def run_rounds(
         for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
             if observe:
                 observe(course.problem, report.gap, report.support)
-            by_move[course.decide(report, task.q)].append(course)
+            by_move[move := course.decide(report, task.q)].append(course)
+            if move in (Move.RUN, Move.SHRINK):
+                course.plan(workspace.largest_sweep_block, report.gap)
 
         if by_move[Move.SHRINK]:
             workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
@@ -135,7 +148,8 @@ def run_rounds(
         running = by_move[Move.RUN] + by_move[Move.SHRINK]
         if tasks := [course.task(workspace) for course in running]:
             workspace.assign(tasks)
-            for _ in range(workspace.rounds_per_report):
+            sweeping = any(task.sweep for task in tasks)
+            for _ in range(1 if sweeping else workspace.rounds_per_report):
                 workspace.select()
                 workspace.gram()
                 workspace.solve()

@@ -13,13 +13,14 @@ from gpusvm.backends.protocol import Backend, Evaluator
 from gpusvm.core.arrays import Array, spread
 from gpusvm.core.data import DeviceArray, Matrix, row_norms, squared_norms
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.neighbourhoods import FLOORS
 from gpusvm.core.readout import PLAIN, Reading, Readout
 from gpusvm.solver.precision import ERROR_SAFETY, float32_suits, heaviest
 from gpusvm.solver.rounding import Rounding, longest_sum
 
 _SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
 _PROBES = 32  # of each sort
-_LEAST_SAFE_SHARE = 0.6  # of the vectors; with fewer, a first pass in float32 would not pay
+_LEAST_SAFE_SHARE = 0.75  # of the vectors; with fewer, a first pass in float32 would not pay
 _ELEMENTS_IN_CACHE = 1 << 16
 
 
@@ -58,6 +59,12 @@ class AccurateEvaluator:
         model, rounding, tol = self._model, self._rounding, self._tol
         norms, copies = _norms_and_copies(model)
         if not float32_suits(model.kernel, float(norms.max())):
+            return None
+        # What float32 flushes to zero, which no nearby vector need be there to account for.
+        flushed = FLOORS[np.float32] * np.bincount(
+            model.term_outputs, np.abs(model.term_weights), 1
+        )
+        if flushed.max() > tol / 20:
             return None
         # Copies of one vector have the same rounding error, so theirs do not average out.
         weights = np.abs(model.term_weights) * np.sqrt(copies)[model.term_vectors]

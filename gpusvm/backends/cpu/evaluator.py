@@ -1,23 +1,29 @@
 """Prediction on the CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import issparse
 
-from gpusvm.backends.cpu.points import Points, mostly_zero, prepare, value_cost
+from gpusvm.backends.cpu.neighbours import NearVectors
+from gpusvm.backends.cpu.points import Points, gathered, mostly_zero, prepare, value_cost
 from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
 from gpusvm.backends.cpu.readout import read_panels
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, new_tile
 from gpusvm.backends.cpu.values import READ_COST
+from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
-from gpusvm.core.arrays import Array, Precision, round_up
+from gpusvm.core.arrays import Array, Precision, padded_to, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.readout import Reading, Readout, joined, read_on_host
 
 _CHUNK_ELEMENTS = 1 << 17  # prepared rows and their outputs stay in the second-level cache
 _FEW_ROWS = 6
+_WORTH_LOCATING = 64  # rows
+_EVERY_STRIP = np.empty((0, 0), np.bool_)
 _WORTH_SWAPPING = 2e4  # multiply-adds a row; below it, one more loop is not worth its loading
 
 
@@ -30,6 +36,11 @@ class CpuEvaluator(Evaluator):
         listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
         term = self._kernel.term
         self._points = prepare(vectors, self._columns, self._origin, precision, listed, term)
+        self._near: NearVectors | None = None
+        if is_local(self._kernel, vectors):
+            self._near = NearVectors(self._kernel, precision, self._in_float32(vectors))
+            self._points = gathered(self._points, self._near.order)[0]
+            expansion = _renumbered(expansion, self._near.order)
         self._runs = expansion.runs(STRIP, precision)
         self._intercepts, factors = expansion.offsets(), expansion.error_factors
         self._error_factors: Array = (np.empty((0, 2)) if factors is None else factors).astype(
@@ -45,16 +56,32 @@ class CpuEvaluator(Evaluator):
         width //= 8 if X.dtype.itemsize == 1 else 1  # bytes take an eighth of the room
         chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
         parts: dict[int, Reading] = {}
+        order = None
+        if self._near and X.shape[0] >= _WORTH_LOCATING:
+            order, cells, near_strips = self._near.locate(self._in_float32(X))
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
-                parts[a] = self._read(X[a : min(a + chunk, stop)], readout, in_bulk=True)
+                some = slice(a, min(a + chunk, stop))
+                if order is None:
+                    parts[a] = self._read(X[some], readout, in_bulk=True)
+                    continue
+                near = near_strips[cells[padded_to(order[some], self._lanes)]]
+                near = np.logical_or.reduce(near.reshape(-1, self._lanes, near.shape[1]), axis=1)
+                parts[a] = self._read(X[order[some]], readout, True, near)
 
         cost = self._row_cost + (readout.n_classes**3 if readout.sigmoids.size else 0)
         share(run, X.shape[0], X.shape[0] * cost, self._lanes)
-        return joined([parts[start] for start in sorted(parts)])
+        reading = joined([parts[start] for start in sorted(parts)])
+        return reading if order is None else Reading(*(each[np.argsort(order)] for each in reading))
 
-    def _read(self, X: Matrix, readout: Readout, in_bulk: bool = False) -> Reading:
+    def _in_float32(self, X: Matrix) -> Points:
+        rows = np.arange(X.shape[0], dtype=np.int32)
+        return prepare(X, rows, self._origin, np.float32, self._points.listed)
+
+    def _read(
+        self, X: Matrix, readout: Readout, in_bulk: bool = False, near: Array = _EVERY_STRIP
+    ) -> Reading:
         n_rows, points, factors = X.shape[0], self._points, self._error_factors
         rows = np.arange(n_rows, dtype=np.int32)
         row_points = prepare(X, rows, self._origin, self._precision, points.listed, points.term)
@@ -62,7 +89,7 @@ class CpuEvaluator(Evaluator):
             return read_on_host(readout, *self._evaluate_few(row_points, rows))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
         errors, tile = np.zeros(len(sums) * self._lanes), new_tile(row_points)
-        model = points, self._columns, self._runs, factors
+        model = points, self._columns, self._runs, factors, near
         add_expansion(tile, self._kernel, row_points, rows, *model, sums, errors)
         sums += self._intercepts[:, None]
         if in_bulk and readout.over_many_pairs and np.isfinite(sums).all():
@@ -91,3 +118,9 @@ class CpuEvaluator(Evaluator):
         with np.errstate(over="ignore", invalid="ignore"):  # a far-off row is then not safe
             errors = values[:, : len(base)] * (base + slope * row_points.norms[:, None])
             return out, np.einsum("ij,ij->i", errors, errors)
+
+
+def _renumbered(model: Expansion, order: Array) -> Expansion:
+    """Its terms and error factors, for vectors that have been put in this order."""
+    factors = None if model.error_factors is None else model.error_factors[order]
+    return replace(model, term_vectors=np.argsort(order)[model.term_vectors], error_factors=factors)

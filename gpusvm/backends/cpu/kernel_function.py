@@ -24,6 +24,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import (
     COSINE,
     DISTANCE_NOISE,
+    FLOAT32_FLOOR_BITS,
     MATERN32,
     MATERN_REACH,
     OVERLAP,
@@ -49,7 +50,7 @@ def _is_single(like: Array) -> bool:
 def _exp2(x: Vector, like: Array) -> Vector:
     """2^min(x, 0) to the last bit or two, as 2^round(x) times a series in the remainder."""
     single = _is_single(like)
-    limit = 80.0 if single else 900.0  # clear of subnormal numbers, which are slow
+    limit = FLOAT32_FLOOR_BITS if single else 900.0  # clear of subnormal numbers, which are slow
     rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to a whole number
     terms = 8 if single else 14
     x = minimum(maximum(x, -limit), 0.0)

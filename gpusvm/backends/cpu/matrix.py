@@ -8,16 +8,19 @@ from itertools import compress
 import numpy as np
 
 from gpusvm.backends.cpu.jit import read_only
+from gpusvm.backends.cpu.neighbours import NearValues
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.rows import PreparedRows, frame_of
 from gpusvm.backends.cpu.scratch import Scratch, Values
 from gpusvm.backends.cpu.selection import variables_of
 from gpusvm.backends.cpu.shared import SharedValues
 from gpusvm.backends.cpu.small import small_memory, solve_each
+from gpusvm.backends.cpu.sweeps import Sweeper
 from gpusvm.backends.cpu.threads import free_threads, share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cpu.workspace import CpuWorkspace
+from gpusvm.backends.locality import LEAST_ROWS, is_local
 from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
 from gpusvm.core.arrays import Array, Precision, round_up
@@ -31,6 +34,7 @@ _ROWS_PER_PROBLEM = 5000  # up to here, rounds would cost as much as a whole tab
 _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
 _TABLE_SHARE = 0.875  # of the budget; the rest is for blocks
+_WORTH_SORTING = 2e5  # kernel values
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
@@ -42,6 +46,7 @@ class CpuMatrix:
         self._rows, self._is_shared = shared or PreparedRows(X, kernel), shared is not None
         self._latest_shared = shared
         self._scratch: Scratch | None = None  # of the problems that get all threads
+        self._skips = False  # whether far neighbourhoods are left out of products
 
     def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
         if self._latest_shared is None or self._latest_shared.frame != frame_of(kernel):
@@ -100,9 +105,15 @@ class CpuMatrix:
                 )
         values = few or self.values(precision)
         results = [np.empty(0)] * len(products)
+        near: Values | NearValues = values
+        if self._skips and isinstance(values, KernelValues):
+            near = self._rows.near_values(values)
+            near = near._replace(places=near.places[needed]) if few else near
 
         def run(start: int, stop: int) -> None:
-            results[start:stop] = [values.multiply(*each) for each in products[start:stop]]
+            for k in range(start, stop):
+                is_large = len(products[k].rows) * len(products[k].columns) > _WORTH_SORTING
+                results[k] = (near if is_large else values).multiply(*products[k])
 
         work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
         share(run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0)
@@ -145,6 +156,17 @@ class CpuMatrix:
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
         return True
 
+    def _sweeper(self, values: Values, size: int) -> Sweeper | None:
+        """If problems of this size gain by neighbourhoods."""
+        if not (isinstance(values, KernelValues) and size > LEAST_ROWS and self._is_local):
+            return None
+        self._skips = True
+        return Sweeper(self._rows.neighbourhoods(), self._rows.near_values(values))
+
+    @cached_property
+    def _is_local(self) -> bool:
+        return is_local(self._kernel, self._X)
+
     def in_waves(
         self,
         state: State,
@@ -165,9 +187,11 @@ class CpuMatrix:
         costs = np.array([len(family) * float(sizes[family[0]]) ** 2 for family in families])
         is_large = (costs * 2 * threads > costs.sum()) | (not self._rows.in_any_order)
 
+        sweeper = self._sweeper(values, int(sizes[problems].max()))
+
         def solve(family: list[int], scratch: Scratch) -> None:
             for problem in family:
-                drive(CpuWorkspace(scratch, state, problem), np.array([problem]))
+                drive(CpuWorkspace(scratch, state, problem, sweeper), np.array([problem]))
 
         for family in compress(families, is_large):
             if self._scratch is None or self._scratch.size < sizes[family[0]]:

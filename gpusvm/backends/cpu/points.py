@@ -85,6 +85,38 @@ def prepare(
     return points
 
 
+def row_bytes(points: Points) -> float:
+    return (points.values.nbytes + points.features.nbytes) / max(len(points.norms), 1) + 12
+
+
+def gathered(points: Points, rows: Array) -> tuple[Points, Array]:
+    """A copy of these rows, side by side, and their numbers in it.
+
+    Short rows that lie scattered take several cache lines and a page each, and are up to three
+    times as slow to run along.
+    """
+    starts = offsets_of(points.starts[1:][rows] - points.starts[rows])
+    copy = points._replace(
+        values=np.empty(starts[-1], points.values.dtype),
+        features=np.empty(starts[-1] if points.listed else 0, np.int32),
+        starts=starts,
+        norms=points.norms[rows],
+    )
+    _copy_rows(points, rows, copy)
+    return copy, np.arange(len(rows), dtype=np.int32)
+
+
+@compiled
+def _copy_rows(points: Points, rows: Array, copy: Points) -> None:
+    for r in range(len(rows)):
+        start, stop, at = points.starts[rows[r]], points.starts[rows[r] + 1], copy.starts[r]
+        values, features = points.values[start:stop], points.features[start:stop]
+        for k in range(len(values)):
+            copy.values[np.uint64(at + k)] = values[k]
+        for k in range(len(features)):
+            copy.features[np.uint64(at + k)] = features[k]
+
+
 @compiled
 def _count_entries(X: Array, rows: Array, origin: Array, counts: Array) -> None:
     for r in range(len(rows)):

@@ -104,24 +104,33 @@ def store_square(
 def add_products(
     tile: Tile,
     kernel: Kernel,
-    points: Points,
+    row_points: Points,
     rows: Array,
+    points: Points,
     columns: Array,
     weights: Array,
     out: Array,
 ) -> None:
     """out[r] += Σ K(rows[r], columns[c]) · weights[c]; out is float64, padded to whole vectors."""
+    for r in range(0, len(rows), lane_count(tile.strip)):
+        load_panel(tile, row_points, rows[r:])
+        add_columns(tile, kernel, points, columns, weights, out[r:])
+
+
+@inlined
+def add_columns(
+    tile: Tile, kernel: Kernel, points: Points, columns: Array, weights: Array, out: Array
+) -> None:
+    """The same for the panel's rows."""
     lanes = lane_count(tile.strip)
-    for r in range(0, len(rows), lanes):
-        load_panel(tile, points, rows[r:])
-        for first in range(0, len(columns), STRIP):
-            some = columns[first : first + STRIP]
-            fill_strip(tile, kernel, points, some)
-            for part in range(0, len(some), TERMS):
-                sums = splat(tile.strip, 0.0)
-                for c in range(part, min(part + TERMS, len(some))):
-                    sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
-                add_to_float64(out, r, sums)
+    for first in range(0, len(columns), STRIP):
+        some = columns[first : first + STRIP]
+        fill_strip(tile, kernel, points, some)
+        for part in range(0, len(some), TERMS):
+            sums = splat(tile.strip, 0.0)
+            for c in range(part, min(part + TERMS, len(some))):
+                sums = fma(load(tile.strip, c * lanes), weights[first + c], sums)
+            add_to_float64(out, 0, sums)
 
 
 @compiled
@@ -176,17 +185,21 @@ def add_expansion(
     columns: Array,
     runs: Runs,
     error_factors: Array,
+    near: Array,
     out: Array,
     squared_errors: Array,
 ) -> None:
     """Add an expansion's values to out, which is (panels, outputs, lanes) float64.
 
-    ``error_factors`` may be empty. ``squared_errors`` is by row, and padded to whole vectors.
+    ``near`` is (panels, strips), and says which to compute. It and ``error_factors`` may be empty.
+    ``squared_errors`` is by row, and padded to whole vectors.
     """
     lanes = lane_count(tile.strip)
     for panel in range(len(out)):
         load_panel(tile, row_points, rows[panel * lanes :])
         for block in range(len(runs.block_starts) - 1):
+            if len(near) and not near[panel, block]:
+                continue
             fill_strip(tile, kernel, points, columns[block * STRIP : (block + 1) * STRIP])
             if len(error_factors):
                 _add_errors(tile, error_factors[block * STRIP :], squared_errors[panel * lanes :])

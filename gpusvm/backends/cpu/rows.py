@@ -4,12 +4,14 @@ import threading
 
 import numpy as np
 
+from gpusvm.backends.cpu.neighbours import NearValues, neighbourhoods_of
 from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
 from gpusvm.backends.cpu.shared import SMALL_TABLE, ProductTable, SharedValues, read_cost
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import Kernel
+from gpusvm.core.neighbourhoods import Neighbourhoods
 
 _WORTH_A_TABLE = 3  # times the cost of reading a value
 
@@ -24,6 +26,8 @@ class PreparedRows:
         self._points: dict[Precision, Points] = {}
         self._tables: dict[Precision, ProductTable] = {}
         self._lock = threading.Lock()
+        self._neighbourhoods: Neighbourhoods | None = None
+        self._near: dict[tuple[Kernel, Precision], tuple[Array, Array]] = {}  # the last asked for
 
     @property
     def has_table(self) -> bool:
@@ -49,6 +53,21 @@ class PreparedRows:
                 everyone = np.arange(self._X.shape[0], dtype=np.int32)
                 self._points[precision] = self.some(everyone, precision)
             return self._points[precision]
+
+    def neighbourhoods(self) -> Neighbourhoods:
+        """They are found once, and serve every gamma."""
+        points = self.points(np.float32) if self._neighbourhoods is None else None
+        with self._lock:
+            if self._neighbourhoods is None:
+                assert points is not None
+                self._neighbourhoods = neighbourhoods_of(points)
+            return self._neighbourhoods
+
+    def near_values(self, values: KernelValues) -> NearValues:
+        key = values.kernel, values.dtype.type
+        found = self._near.get(key) or self.neighbourhoods().near_by_place(*key)
+        self._near = {key: found}
+        return NearValues(values, *found)
 
     def values(self, kernel: Kernel, precision: Precision) -> KernelValues | SharedValues:
         direct = KernelValues(kernel, self.points(precision))

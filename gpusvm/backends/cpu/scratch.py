@@ -61,6 +61,11 @@ class Scratch:
                 values.store_square(wanted, self.block)
             self._block_rows = wanted
 
+    def lend_block(self) -> Array:
+        """Its memory, for other blocks."""
+        self._block_rows = np.empty(0)
+        return self.block
+
     def multiply_block(self, lines: Array, weights: Array) -> Array:
         """Σ weights[c] · (line ``lines[c]`` of the block)."""
         size = len(self._block_rows)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.linear_products import project, sum_rows, sum_rows_exactly
-from gpusvm.backends.cpu.points import Points, value_cost
+from gpusvm.backends.cpu.points import Points, gathered, row_bytes, value_cost
 from gpusvm.backends.cpu.products import (
     add_products,
     add_stored_products,
@@ -20,6 +20,9 @@ from gpusvm.core.arrays import Array, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 
 READ_COST = 4  # of a stored byte, in multiply-adds
+_SHORT_ROW = 512  # bytes
+_BYTES_IN_CACHE = 1 << 18
+_WORTH_GATHERING = 512  # rows that each column will meet
 
 
 class KernelValues(NamedTuple):
@@ -67,6 +70,8 @@ class KernelValues(NamedTuple):
         kernel, points = self
         padded = padded_to(rows, self.lanes)
         side = len(padded)
+        if self._is_worth_gathering(side):
+            points, padded = gathered(points, padded)
 
         def run(a: int, b: int) -> None:
             store_square(new_tile(points), kernel, points, padded, a, b, out)
@@ -82,12 +87,25 @@ class KernelValues(NamedTuple):
         out = np.zeros(round_up(len(rows), self.lanes))
         weights = weights.astype(self.dtype)
 
+        gathers = self._is_worth_gathering(len(rows))
+        step = int(_BYTES_IN_CACHE / row_bytes(points)) if gathers else max(len(columns), 1)
+
         def run(a: int, b: int) -> None:
-            add_products(new_tile(points), kernel, points, rows[a:b], columns, weights, out[a:])
+            tile = new_tile(points)
+            for first in range(0, len(columns), step):
+                some = columns[first : first + step]
+                along = gathered(points, some) if gathers else (points, some)
+                add_products(tile, kernel, points, rows[a:b], *along, weights[first:], out[a:])
 
         if len(columns):
             share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
         return out[: len(rows)]
+
+    def _is_worth_gathering(self, n_rows: int) -> bool:
+        points = self.points
+        size = row_bytes(points)
+        scattered = len(points.norms) * size > _BYTES_IN_CACHE
+        return scattered and size <= _SHORT_ROW and n_rows >= _WORTH_GATHERING
 
 
 def multiply_stored(stored: Array, stride: int, lines: Array, weights: Array) -> Array:

@@ -8,10 +8,13 @@ from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.selection import nominate, survey, variables_of
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
+from gpusvm.backends.cpu.sweeps import Sweeper
+from gpusvm.backends.locality import LEAST_ROWS, Sweep
 from gpusvm.backends.protocol import (
     BANDS,
     BLOCK_REDUCTION,
     BLOCK_STEPS_PER_VARIABLE,
+    LEAST_WHOLE_STEP,
     Level,
     Report,
     Task,
@@ -23,7 +26,9 @@ from gpusvm.core.problem import State
 class CpuWorkspace:
     rounds_per_report = 1
 
-    def __init__(self, scratch: Scratch, state: State, problem: int) -> None:
+    def __init__(
+        self, scratch: Scratch, state: State, problem: int, sweeper: Sweeper | None = None
+    ) -> None:
         self._scratch, self._values, self._steps = scratch, scratch.values, state.steps
         self._variables = variables = variables_of(state, state.batch.span(problem))
         size = len(variables.rows)
@@ -32,11 +37,15 @@ class CpuWorkspace:
         # Regression has two variables to a row, and they share its kernel values.
         self._rows, self._place = distinct(variables.rows)
         reads_twice = size > min(self._whole, len(self._rows))
-        self._cache = scratch.cache_for(self._rows) if reads_twice else None
+        self._sweeper = sweeper if size > LEAST_ROWS else None
+        self.largest_sweep_block = self._whole if self._sweeper else 0
+        self._cache = scratch.cache_for(self._rows) if reads_twice and not self._sweeper else None
+        self._toured: tuple[int, Array] | None = None  # the active variables in one tour's order
 
         self.order = np.arange(size, dtype=np.int32)
         self.members = self._kept = self.order[:0]
         self._delta = np.empty(0)
+        self._sweep: Sweep | None = None
         self._held = np.zeros(size, np.bool_)
         self._bands = np.empty(size, np.int8)
         self._saved: list[tuple[Array, Array]] = []
@@ -54,11 +63,18 @@ class CpuWorkspace:
 
     def assign(self, tasks: Sequence[Task]) -> None:
         (self._task,) = tasks
+        self._sweep = self._task.sweep
         self._active = self.order[: self._task.active]
 
     def select(self) -> None:
         task = self._task
-        if task.active <= task.q:
+        if task.sweep and self._sweeper:
+            if self._toured is None or self._toured[0] != task.sweep.tour:
+                toured = self._sweeper.toured(self._variables, self._active, task.sweep.tour)
+                self._toured = task.sweep.tour, toured
+            self._blocks = self._sweeper.nominate(self._variables, self._toured[1], task.sweep)
+            fresh, self.members = self.order[:0], np.concatenate(self._blocks)
+        elif task.active <= task.q:
             fresh, self.members = self.order[:0], self._active
         else:
             nominees, best = np.empty(task.q // 2, np.int32), np.empty(task.q // 2)
@@ -71,10 +87,20 @@ class CpuWorkspace:
         self._kept = fresh
 
     def gram(self) -> None:
-        self._scratch.fill_block(self._rows, self._place[self.members], self._cache)
+        """A sweep's blocks are each computed just before they are solved, by the same thread."""
+        if not self._sweep:
+            self._scratch.fill_block(self._rows, self._place[self.members], self._cache)
 
     def solve(self) -> None:
         task, members, beta = self._task, self.members, self._variables.beta
+        if self._sweep and self._sweeper:
+            before, left = beta[members], int(task.step_limit - self._steps[task.problem])
+            memory = self._scratch.lend_block()
+            self._steps[task.problem] += self._sweeper.solve(
+                self._variables, self._blocks, task, left, memory
+            )
+            self._before, self._delta = before, beta[members] - before
+            return
         allowed = min(
             BLOCK_STEPS_PER_VARIABLE * len(members), task.step_limit - self._steps[task.problem]
         )
@@ -93,6 +119,9 @@ class CpuWorkspace:
         self._delta = beta[members] - before
 
     def update(self) -> None:
+        if self._sweep:
+            self._join()
+            return
         if len(self.members) < len(self._active):
             self._apply(self._active, self.members, self._delta)
             return
@@ -107,6 +136,7 @@ class CpuWorkspace:
 
     def shrink(self, levels: Sequence[Level]) -> None:
         (level,) = levels
+        self._toured = None
         outer, keep = self.order[: level.outer], self._bands[: level.outer] <= level.band
         inner = outer[keep]
         outer[:] = np.concatenate([inner, outer[~keep]])
@@ -114,6 +144,7 @@ class CpuWorkspace:
 
     def widen(self, levels: Sequence[Level]) -> None:
         (level,) = levels
+        self._toured = None
         inner, before = self._saved.pop()
         self._apply(
             self.order[level.inner : level.outer], inner, self._variables.beta[inner] - before
@@ -121,6 +152,18 @@ class CpuWorkspace:
 
     def finish(self) -> None:
         """The state is changed in place."""
+
+    def _join(self) -> None:
+        """See reference.join."""
+        f, members, delta = self._variables.f, self.members, self._delta
+        before = f[self._active]
+        slope = (delta * (old := f[members])).sum()
+        self._apply(self._active, members, delta)
+        curvature = (delta * (f[members] - old)).sum()
+        if curvature > 0 and -slope < LEAST_WHOLE_STEP * curvature:
+            share = max(-slope / curvature, 0.0)
+            self._variables.beta[members] = self._before + share * delta
+            f[self._active] = before + share * (f[self._active] - before)
 
     def _apply(self, targets: Array, variables: Array, delta: Array) -> None:
         """f[targets] += K[targets, variables] · delta."""
@@ -133,7 +176,8 @@ class CpuWorkspace:
             (places, back), (changed, merged) = distinct(places), distinct(changed)
             delta = np.bincount(merged, delta)
         if self._cache is None:
-            change = self._values.multiply(self._rows[places], self._rows[changed], delta)
+            values = self._sweeper.near if self._sweeper else self._values
+            change = values.multiply(self._rows[places], self._rows[changed], delta)
         else:
             change = self._cache.multiply(places, changed, delta)
         self._variables.f[targets] += change[back]

@@ -39,6 +39,7 @@ def _twin_halves(batch: Batch, problems: Array) -> dict[int, int]:
 
 class CudaWorkspace:
     rounds_per_report = 8  # those past a problem's goal return at once
+    largest_sweep_block = 0
 
     def __init__(
         self, device: Device, kernel_values: Values, state: State, problems: Array, q: int

@@ -1,0 +1,195 @@
+"""Finding rows' neighbourhoods on the CPU, and products that skip the far ones."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cpu.jit import compiled, inlined
+from gpusvm.backends.cpu.points import Points, gathered, value_cost
+from gpusvm.backends.cpu.products import add_columns, store_values
+from gpusvm.backends.cpu.simd import (
+    fma,
+    lane_count,
+    lanes_of,
+    largest,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
+from gpusvm.backends.cpu.threads import share
+from gpusvm.backends.cpu.tiles import STRIP, Tile, load_panel, new_tile
+from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.core.arrays import Array, Precision, offsets_of, padded_to, round_up
+from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.neighbourhoods import Cells, Neighbourhoods, find_neighbourhoods, rounding_of
+
+_ROWS_AT_ONCE = 192
+
+
+def neighbourhoods_of(points: Points) -> Neighbourhoods:
+    """Of float32 points."""
+
+    def find_distances(landmarks: Array) -> Array:
+        side, norms = round_up(len(landmarks), lanes_of(np.float32)), points.norms[landmarks]
+        products = np.empty((side, side), np.float32)
+        KernelValues(Kernel(LINEAR), points).store_square(landmarks, products.ravel())
+        with np.errstate(all="ignore"):
+            return np.maximum(norms[:, None] + norms - 2 * products[: len(norms), : len(norms)], 0)
+
+    return find_neighbourhoods(
+        lambda rows, landmarks: find_cells(points, rows, gathered(points, landmarks)[0]),
+        find_distances,
+        len(points.norms),
+    )
+
+
+def find_cells(points: Points, rows: Array, landmarks: Points) -> Cells:
+    """Of some float32 rows."""
+    n_cells = len(landmarks.norms)
+    padded = padded_to(np.arange(n_cells, dtype=np.int32), lanes_of(np.float32))
+    stride, norms = len(padded), landmarks.norms[padded]
+    cells, remoteness = np.empty(len(rows), np.int16), np.empty(len(rows), np.float32)
+    leads, lock = np.full((n_cells, stride), np.inf, np.float32), threading.Lock()
+
+    def run(start: int, stop: int) -> None:
+        own, tile = np.full_like(leads, np.inf), new_tile(landmarks)
+        products, at = (
+            np.empty(_ROWS_AT_ONCE * stride, np.float32),
+            stride * np.arange(_ROWS_AT_ONCE),
+        )
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            some = rows[first : min(first + _ROWS_AT_ONCE, stop)]
+            store_values(tile, Kernel(LINEAR), landmarks, padded, points, some, products, at)
+            _assign(products, norms, cells[first:][: len(some)], remoteness[first:], own)
+        with lock:
+            np.minimum(leads, own, out=leads)
+
+    share(run, len(rows), len(rows) * n_cells * value_cost(points), 8 * n_cells)
+    own_norms, longest_sum = points.norms[rows], max(points.longest_row, landmarks.longest_row)
+    rounding = rounding_of(float(np.append(own_norms, norms).max()), longest_sum)
+    with np.errstate(all="ignore"):  # a row may have overflowed
+        return Cells(cells, leads[:, :n_cells], remoteness + own_norms, rounding)
+
+
+@compiled
+def _assign(products: Array, norms: Array, cells: Array, remoteness: Array, leads: Array) -> None:
+    """Each row has a line of products with the landmarks. Its own norm is left out throughout."""
+    stride, lanes = len(norms), lane_count(norms)
+    for r in range(len(cells)):
+        line, best = products[r * stride :], splat(norms, -np.inf)
+        for k in range(0, stride, lanes):
+            nearness = fma(load(line, k), 2.0, 0.0 - load(norms, k))
+            store(line, k, nearness)
+            best = maximum(nearness, best)
+        top, cell = largest(best), 0
+        while line[cell] < top:  # the first among equals, and never the padding
+            cell += 1
+        cells[r], remoteness[r] = cell, -top
+        for k in range(0, stride, lanes):
+            store(leads[cell], k, minimum(top - load(line, k), load(leads[cell], k)))
+
+
+class NearValues(NamedTuple):
+    """Kernel values, of which those between far cells are left out."""
+
+    values: KernelValues
+    places: Array  # (rows,) int16: the place of each row's cell in a tour
+    near: Array  # (places, places) bool
+
+    def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
+        (kernel, points), lanes = self.values, self.values.lanes
+        down, across = (np.argsort(self.places[each], kind="stable") for each in (rows, columns))
+        rows, weights = rows[down], weights[across].astype(self.values.dtype)
+        along = gathered(points, columns[across])
+        places, counts = self.places[rows], np.bincount(self.places[columns])
+        occupied = np.flatnonzero(counts)
+        by_place = self.near, occupied, offsets_of(counts[occupied])
+        sums = np.zeros(round_up(len(rows), lanes))
+
+        def run(a: int, b: int) -> None:
+            ranges, tile = np.empty(2 * len(occupied) + 1, np.int64), new_tile(points)
+            own = rows[a:b], places[a:]
+            _add_near(tile, kernel, points, *own, *along, weights, *by_place, ranges, sums[a:])
+
+        reached = self.near[places[:: len(places) // 32 + 1]][:, occupied] @ counts[occupied]
+        share(run, len(rows), len(rows) * (reached.mean() + 4) * self.values.cost, lanes)
+        out = np.empty(len(rows))
+        out[down] = sums[: len(rows)]
+        return out
+
+
+@compiled
+def _add_near(
+    tile: Tile,
+    kernel: Kernel,
+    row_points: Points,
+    rows: Array,
+    places: Array,
+    points: Points,
+    columns: Array,
+    weights: Array,
+    near: Array,
+    occupied: Array,
+    starts: Array,
+    ranges: Array,
+    out: Array,
+) -> None:
+    """As add_products. Rows and columns are sorted by place, and the columns of the place
+    ``occupied[k]`` begin at ``starts[k]``."""
+    lanes, count, first, last = lane_count(tile.strip), 0, -1, -1
+    for r in range(0, len(rows), lanes):
+        own = places[r : min(r + lanes, len(rows))]
+        if not first == last == own[0] == own[-1]:  # a panel within one cell can reuse the list
+            first, last = int(own[0]), int(own[-1])
+            count = _near_ranges(own, near, occupied, starts, ranges)
+        if count:
+            load_panel(tile, row_points, rows[r:])
+        for k in range(0, count, 2):
+            a, b = ranges[k], ranges[k + 1]
+            add_columns(tile, kernel, points, columns[a:b], weights[a:], out[r:])
+
+
+@inlined
+def _near_ranges(own: Array, near: Array, occupied: Array, starts: Array, ranges: Array) -> int:
+    """Lists where the columns near any of these places begin and end. Returns the list's length."""
+    is_near = ranges[len(occupied) + 1 :]
+    for lane in range(len(own)):
+        if lane == 0 or own[lane] != own[lane - 1]:
+            line = near[own[lane]]
+            for k in range(len(occupied)):
+                is_near[k] = line[np.uint64(occupied[k])] | ((lane > 0) & (is_near[k] != 0))
+    count = 0
+    for k in range(len(occupied)):
+        ranges[count] = starts[k]
+        count += is_near[k] != count % 2
+    ranges[count] = starts[len(occupied)]
+    return count + count % 2
+
+
+class NearVectors:
+    """A model's vectors in the order of a tour, and the strips of them that rows are near."""
+
+    def __init__(self, kernel: Kernel, precision: Precision, points: Points) -> None:
+        """``points`` are the vectors in float32."""
+        self._kernel, self._precision = kernel, precision
+        self._found = found = neighbourhoods_of(points)
+        self._landmarks, places = (
+            gathered(points, found.landmarks)[0],
+            found.tour(0)[found.cells.of_rows],
+        )
+        self.order = np.argsort(places, kind="stable").astype(np.int32)
+        firsts = np.arange(0, len(places), STRIP)
+        ends = np.minimum(firsts + STRIP, len(places))
+        self._spans = places[self.order[firsts]], places[self.order[ends - 1]] + 1
+
+    def locate(self, rows: Points) -> tuple[Array, Array, Array]:
+        """For float32 rows: their order in the tour, their cells, and (cells, strips) nearness."""
+        found = self._found
+        cells = find_cells(rows, np.arange(len(rows.norms), dtype=np.int32), self._landmarks)
+        near = found.near(self._kernel, self._precision, cells)[:, np.argsort(found.tour(0))]
+        before = np.pad(near.cumsum(axis=1, dtype=np.int16), ((0, 0), (1, 0)))
+        order = np.argsort(found.tour(0)[cells.of_rows], kind="stable")
+        return order, cells.of_rows, before[:, self._spans[1]] > before[:, self._spans[0]]

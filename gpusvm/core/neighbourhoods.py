@@ -1,0 +1,103 @@
+"""Rows in neighbourhoods, for kernels that fade with distance.
+
+Some rows are taken as *landmarks*, and each row belongs to the *cell* of its nearest one. Two cells
+lie on opposite sides of the plane halfway between their landmarks, so their distances from that
+plane add up to a lower bound on the distance between any two of their rows. All of this needs only
+inner products, so it serves dense and sparse rows alike, and every gamma.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.core.arrays import Array, Precision, spread
+from gpusvm.core.kernel import FLOAT32_FLOOR_BITS, Kernel
+
+# The kernel values that may be skipped. In float64 they are far below the rounding of any sum.
+FLOORS: dict[Precision, float] = {np.float32: 2.0**-FLOAT32_FLOOR_BITS, np.float64: 2.0**-62}
+MOST_CELLS = 2048
+_TOURS = 16
+_CELLS_IN_A_LEAF = 3
+_SAFETY = 1.01  # on a squared distance, for the rounding of the kernel function
+
+
+class Cells(NamedTuple):
+    """What a backend finds for some rows, given the landmarks."""
+
+    of_rows: Array  # (rows,) int16
+    # (cells, cells): over the rows x of cell i, the least |x - landmark j|² - |x - landmark i|².
+    leads: Array
+    remoteness: Array  # (rows,) the squared distance to the own landmark
+    rounding: float  # the most that float32 can have put into a lead or a squared distance
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    cells: Cells
+    landmarks: Array  # (cells,) int32 rows
+    distances: Array  # (cells, cells) squared, between the landmarks
+    _tours: dict[int, Array] = field(default_factory=dict)
+
+    def near(self, kernel: Kernel, precision: Precision, others: Cells) -> Array:
+        """(cells of any rows, own cells): whether the kernel may be above its floor."""
+        rounding = max(self.cells.rounding, others.rounding)
+        reach = math.sqrt(_SAFETY * -math.log(FLOORS[precision]) / kernel.gamma + rounding)
+        with np.errstate(all="ignore"):  # an empty cell is infinitely far from all others
+            leads = others.leads + self.cells.leads.T - 2 * rounding
+            return ~(leads > 2 * reach * np.sqrt(self.distances + rounding))
+
+    def tour(self, number: int) -> Array:
+        """Each cell's place in an order that keeps neighbours together. Each number has its own."""
+        number %= _TOURS
+        if number not in self._tours:
+            order = _tour(self.distances, np.random.default_rng(number))
+            self._tours[number] = np.argsort(order).astype(np.int16)
+        return self._tours[number]
+
+    def near_by_place(self, kernel: Kernel, precision: Precision) -> tuple[Array, Array]:
+        """Each row's place in the first tour, and ``near`` for those places."""
+        order = np.argsort(self.tour(0))
+        near = self.near(kernel, precision, self.cells)
+        return self.tour(0)[self.cells.of_rows], near[np.ix_(order, order)]
+
+
+def rounding_of(largest_norm: float, longest_sum: int) -> float:
+    """At worst: a squared distance has three sums of rounded rows, and a lead has two distances."""
+    return 8 * (longest_sum + 4) * 2.0**-24 * largest_norm
+
+
+def find_neighbourhoods(
+    find_cells: Callable[[Array, Array], Cells],
+    find_distances: Callable[[Array], Array],
+    n_rows: int,
+) -> Neighbourhoods:
+    """``find_cells`` takes rows and landmarks. ``find_distances`` gives squares, of landmarks.
+
+    There are about 2√rows cells, which costs little beside a fit, whose work grows as rows². Half
+    the landmarks are drawn from rows that the other half leave remote, such as a rare category's.
+    Those would otherwise stretch a cell towards all others.
+    """
+    half = min(math.isqrt(n_rows), MOST_CELLS // 2)
+    everyone, even = np.arange(n_rows, dtype=np.int32), spread(n_rows, half).astype(np.int32)
+    remoteness = np.nan_to_num(find_cells(everyone, even).remoteness)
+    need = np.cumsum(np.square(np.maximum(remoteness, 0), dtype=np.float64))
+    remote = np.searchsorted(need, need[-1] * (np.arange(half) + 0.5) / half)
+    landmarks = np.unique(np.append(even, remote)).astype(np.int32)
+    return Neighbourhoods(find_cells(everyone, landmarks), landmarks, find_distances(landmarks))
+
+
+def _tour(distances: Array, random: np.random.Generator) -> Array:
+    """All parts are halved at once, each across the line from one of its cells to the farthest."""
+    n_cells = len(distances)
+    order, starts = random.permutation(n_cells), np.zeros(1, int)
+    while n_cells > _CELLS_IN_A_LEAF * len(starts):
+        sizes = np.diff(starts, append=n_cells)
+        part = np.repeat(np.arange(len(starts)), sizes)
+        one = order[starts + random.integers(sizes)][part]
+        other = order[np.lexsort((-distances[one, order], part))[starts]][part]
+        order = order[np.lexsort((distances[one, order] - distances[other, order], part))]
+        starts = np.unique(np.append(starts, starts + sizes // 2))
+    return order
