@@ -1,10 +1,12 @@
 """The added kernels beside scikit-learn on their matrices: python -m bench.kernels FOLDER.
 
-It fits the first 10,000 rows of covtype, scaled to [0, 1], and scores the next 2,000.
+It fits the first 10,000 rows of covtype, scaled to [0, 1], and scores the next 2,000. Then it
+screens 200,000 random fingerprints of 2,048 bits against 350.
 """
 
 import argparse
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +37,20 @@ def compare(name: str, X: np.ndarray, y: np.ndarray) -> str:
     )
 
 
+def screen(density: float) -> str:
+    X = np.random.default_rng(0).integers(0, 1000, (200_000, 2048), np.uint16) < 1000 * density
+    model, times = SVC(kernel="tanimoto", device="cpu").fit(X[:350], np.arange(350) % 2), []
+    for _ in range(3):
+        start = time.perf_counter()
+        model.decision_function(X)
+        times.append(time.perf_counter() - start)
+    tracemalloc.start()
+    model.decision_function(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"screening, {density:.1%} of bits set: {min(times):.2f} s in {peak / 1e6:.0f} MB"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -43,6 +59,8 @@ def main() -> None:
     X, y = Folder(options.folder).forest(_TRAINING_ROWS + _TEST_ROWS)
     for name in options.kernels:
         print(compare(name, minmax_scale(X), y == 2), flush=True)
+    for density in (0.01, 0.025, 0.1, 0.5):
+        print(screen(density), flush=True)
 
 
 if __name__ == "__main__":

@@ -117,10 +117,17 @@ def test_each_shard_may_hold_one_class(client, monkeypatch, name, share):
     assert_exact(model, X, y)
 
 
-@pytest.mark.parametrize("kernel", ["linear", "poly", "sigmoid", "tanimoto"])
+@pytest.mark.parametrize("kernel", ["linear", "poly", "sigmoid", "tanimoto", "laplacian"])
 def test_the_other_kernels(client, kernel):
     X, y = blobs(1200)
     assert_exact(SVC(kernel=kernel, C=0.3).fit(da.from_array(X, chunks=(500, 2)), y), X, y)
+
+
+def test_negative_values_in_any_shard_are_refused_by_chi2(client):
+    X, y = np.abs(blobs(100)[0]), np.arange(100) % 2
+    X[-1, 0] = -1
+    with pytest.raises(ValueError, match="Negative values"):
+        SVC(kernel="chi2").fit(chunked(X), y)
 
 
 def test_sorted_classes_with_probabilities(client):

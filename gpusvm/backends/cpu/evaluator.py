@@ -1,10 +1,12 @@
 """Prediction on the CPU."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gpusvm.backends.cpu.bits import are_bits, packed, packed_if_faster
 from gpusvm.backends.cpu.neighbours import NearVectors
 from gpusvm.backends.cpu.points import Points, gathered, mostly_zero, prepare, value_cost
 from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
@@ -29,7 +31,7 @@ _WORTH_SWAPPING = 2e4  # multiply-adds a row; below it, one more loop is not wor
 
 class CpuEvaluator(Evaluator):
     def __init__(self, expansion: Expansion, precision: Precision) -> None:
-        vectors = expansion.vectors
+        self._vectors = vectors = expansion.vectors
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
         self._origin = expansion.kernel.origin(vectors)
         self._columns = np.arange(vectors.shape[0], dtype=np.int32)
@@ -48,6 +50,12 @@ class CpuEvaluator(Evaluator):
         )
         self._precision, self._lanes = precision, lanes_of(precision)
         self._row_cost = vectors.shape[0] * value_cost(self._points) + len(self._runs.slots)
+
+    @cached_property
+    def _packed(self) -> Points | None:
+        if self._near:  # the vectors are in another order
+            return None
+        return packed_if_faster(self._vectors, self._kernel, self._points)
 
     def read(self, X: Matrix, readout: Readout) -> Reading:
         if X.shape[0] <= self._lanes:
@@ -84,7 +92,10 @@ class CpuEvaluator(Evaluator):
     ) -> Reading:
         n_rows, points, factors = X.shape[0], self._points, self._error_factors
         rows = np.arange(n_rows, dtype=np.int32)
-        row_points = prepare(X, rows, self._origin, self._precision, points.listed, points.term)
+        if n_rows > _FEW_ROWS and are_bits(X) and self._packed:
+            points, row_points = self._packed, packed(X, self._precision)
+        else:
+            row_points = prepare(X, rows, self._origin, self._precision, points.listed, points.term)
         if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
             return read_on_host(readout, *self._evaluate_few(row_points, rows))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))

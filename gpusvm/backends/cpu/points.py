@@ -10,11 +10,12 @@ from gpusvm.backends.cpu.simd import MASK_BITS, bit_count, differing, lowest_bit
 from gpusvm.backends.cpu.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
 from gpusvm.core.data import Matrix, float_type, listed_rows
-from gpusvm.core.kernel import NORM_POWERS, PRODUCT
+from gpusvm.core.kernel import NORM_POWERS, PRODUCT, TERMS
 
 # A listed entry costs about this many dense ones in an inner product.
 _LISTED_ENTRY_COST = 4
-_MORE_FOR_TERM = (0, 4, 8)  # than a product costs, listed or not
+SHARED_BITS = len(TERMS)  # the term of packed rows; see bits.py
+_MORE_FOR_TERM = (0, 4, 8, 2.5)  # than a product costs; the last is for a word of packed bits
 _COPY_COST = 50  # of one element, in multiply-adds
 KERNEL_FUNCTION_COST = 16
 

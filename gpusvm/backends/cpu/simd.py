@@ -2,12 +2,13 @@
 
 LLVM splits a ``Vector`` into whatever registers the processor has. Writing the loops on it keeps
 a tile of inner products in registers, which no auto-vectorised loop does. Vectors support
-``+ - * /``, with each other and with scalars, and the functions below. Offsets count elements
-from the start of a contiguous array and are not checked.
+``+ - * /`` and, on their bits, ``& | ^``, with each other and with scalars, and the functions
+below. Offsets count elements from the start of a contiguous array and are not checked.
 """
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -129,6 +130,33 @@ def _build_shift_exponent(builder: Any, value: Any, biased: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(value, integers), shift), value.type)
 
 
+def _bitwise(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def build(builder: Any, a: Any, b: Any) -> Any:
+        words = ir.VectorType(_INT, VECTOR_BYTES // 4)
+        result = operation(builder, builder.bitcast(a, words), builder.bitcast(b, words))
+        return builder.bitcast(result, a.type)
+
+    return build
+
+
+def _build_add_bit_counts(builder: Any, counts: Any, bits: Any) -> Any:
+    in_bytes = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
+    so_far, bits = (builder.bitcast(each, in_bytes) for each in (counts, bits))
+    count = ir.FunctionType(in_bytes, [in_bytes])
+    count = cgutils.get_or_insert_function(builder.module, count, f"llvm.ctpop.v{VECTOR_BYTES}i8")
+    more = builder.call(count, [bits])
+    return builder.bitcast(builder.add(so_far, more), counts.type)
+
+
+def _build_byte_total(builder: Any, counts: Any) -> Any:
+    size = VECTOR_BYTES // counts.type.count
+    integers = ir.VectorType(ir.IntType(8 * size), counts.type.count)
+    lanes = builder.bitcast(counts, integers)
+    parts = (builder.and_(builder.lshr(lanes, integers(8 * k)), integers(255)) for k in range(size))
+    total = builder.trunc(reduce(builder.add, parts), ir.VectorType(_INT, counts.type.count))
+    return builder.sitofp(total, counts.type)
+
+
 def _operation(arity: int, build: Callable[..., Any]) -> Callable[..., Vector]:
     def compiled_only(*_: Vector) -> Vector:
         raise TypeError("vector operations exist only inside compiled loops")
@@ -140,6 +168,9 @@ _lanewise(operator.add, 2, ir.IRBuilder.fadd)
 _lanewise(operator.sub, 2, ir.IRBuilder.fsub)
 _lanewise(operator.mul, 2, ir.IRBuilder.fmul)
 _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
+_lanewise(operator.and_, 2, _bitwise(ir.IRBuilder.and_))
+_lanewise(operator.or_, 2, _bitwise(ir.IRBuilder.or_))
+_lanewise(operator.xor, 2, _bitwise(ir.IRBuilder.xor))
 
 # fma(a, b, c) is a · b + c.
 fma = _operation(3, _llvm("fmuladd"))
@@ -153,6 +184,10 @@ maximum = _operation(2, lambda builder, a, b: _chooser(">")(builder, a, b, a, b)
 minimum = _operation(2, lambda builder, a, b: _chooser("<")(builder, a, b, a, b))
 # shift_exponent(x, biased) is x · 2ⁿ, where the lowest mantissa bits of biased hold n.
 shift_exponent = _operation(2, _build_shift_exponent)
+# add_bit_counts(counts, bits) adds to each byte of counts how many are set in that byte of bits,
+# and byte_total(counts) is the sum of each lane's bytes, as a number.
+add_bit_counts = _operation(2, _build_add_bit_counts)
+byte_total = _operation(1, _build_byte_total)
 
 
 @intrinsic

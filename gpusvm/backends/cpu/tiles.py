@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu.bits import count_shared_bits
 from gpusvm.backends.cpu.jit import called, inlined
 from gpusvm.backends.cpu.kernel_function import apply_kernel, other_term
-from gpusvm.backends.cpu.points import Points
+from gpusvm.backends.cpu.points import SHARED_BITS, Points
 from gpusvm.backends.cpu.simd import (
     SQUARE,
     Vector,
@@ -238,6 +239,8 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
             _listed_distances(tile, points, columns)
         else:
             _distances(tile, points, columns)
+    elif points.term == SHARED_BITS:
+        count_shared_bits(tile.panel, points, columns, tile.strip)
     elif points.term == OVERLAP:
         _sums_of(OVERLAP, tile, points, columns)
     elif points.term == HARMONIC:
