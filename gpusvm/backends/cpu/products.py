@@ -14,6 +14,7 @@ from gpusvm.backends.cpu.simd import (
     load,
     maximum,
     prefetch,
+    scalar_fma,
     splat,
     store,
     transpose_square,
@@ -237,6 +238,6 @@ def add_expansion_of_values(values: Array, runs: Runs, out: Array) -> None:
                 for part in range(runs.term_starts[run], stop, TERMS):
                     total = rounded(0.0)
                     for term in range(part, min(part + TERMS, stop)):
-                        value = np.float64(own[np.uint32(runs.slots[term])])
-                        total = rounded(total + value * runs.weights[np.uint64(term)])
+                        value = own[np.uint32(runs.slots[term])]
+                        total = scalar_fma(value, runs.weights[np.uint64(term)], total)
                     out[r, np.uint32(runs.outputs[run])] += total

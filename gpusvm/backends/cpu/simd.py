@@ -282,6 +282,18 @@ def differing(typing: Any, array: Any, other: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def scalar_fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, rounded as in a lane of ``fma``."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        real = values[0].type
+        kind = ir.FunctionType(real, [real] * 3)
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [real], kind), values)
+
+    return a(a, a, a), build
+
+
+@intrinsic
 def bit_count(typing: Any, mask: Any) -> Any:
     return mask(mask), lambda _, builder, __, values: builder.ctpop(values[0])
 
