@@ -78,9 +78,11 @@ class Reading(NamedTuple):
     squared_errors: Array
 
 
-def read_on_host(readout: Readout, values: Array, squared_errors: Array | float = 0.0) -> Reading:
-    if np.isfinite(values).all():
-        return Reading(readout(values), np.zeros(len(values)) + squared_errors)
+def read_on_host(readout: Readout, values: Array, squared_errors: Array | None = None) -> Reading:
+    if squared_errors is None:
+        squared_errors = np.zeros(len(values))
+    if np.count_nonzero(np.isfinite(values)) == values.size:  # sooner than all(), for one row
+        return Reading(readout(values), squared_errors)
     finite = np.asarray(np.isfinite(values).all(axis=1))
     usable = values if readout.kind == VALUES else np.where(finite[:, None], values, 0.0)
     return Reading(readout(usable), np.where(finite, squared_errors, np.nan))

@@ -29,11 +29,12 @@ class Editable:
     def __get__(self, model: Any, owner: type | None = None) -> Any:
         if model is None:
             return self
-        state = vars(model)
-        if self._name not in state:
-            raise AttributeError(f"{type(model).__name__!r} object has no attribute {self._name!r}")
-        watch(state, self._name)
-        return state[self._name]
+        state, name = model.__dict__, self._name
+        if name not in state:
+            raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
+        if name not in state.get(WATCHED, ()):
+            watch(state, name)
+        return state[name]
 
     def __set__(self, model: Any, value: Any) -> None:
         state = vars(model)

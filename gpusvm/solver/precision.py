@@ -82,7 +82,7 @@ def float64_noise(
     The most that skipping far values can leave out of a sum is always included.
     """
     batch, bounds = state.batch, rounding_bounds(state, value_bound)
-    noise = np.nan_to_num(bounds, posinf=0.0) * (FLOORS[np.float64] / _FLOAT64_EPSILON)
+    noise = np.fmin(bounds, 1e300) * (FLOORS[np.float64] / _FLOAT64_EPSILON)
     for problem in np.flatnonzero((bounds > tolerances / 4) & (bounds < np.inf)).tolist():
         span = batch.span(problem)
         beta, rows = state.beta[span], batch.rows[span]
@@ -109,8 +109,8 @@ def float64_noise(
 class ErrorCheck:
     """Makes the gap exact by recomputing f in float64 wherever its error could set the gap.
 
-    A variable's error is taken to be within its row's factor times its problem's bound. The bound
-    comes from rounding.py, and is raised wherever a measured error comes near it.
+    A variable's error is taken to be within its row's factor times the greater of two figures for
+    its problem: the bound of rounding.py, and a multiple of the worst error that is measured.
     """
 
     def __init__(
@@ -118,6 +118,7 @@ class ErrorCheck:
     ) -> None:
         self._matrix, self._state, self._rounding, self._norms = matrix, state, rounding, norms
         self._bounds = np.zeros(len(state.batch))  # never lowered: most of f keeps its error
+        self._measured = np.zeros(len(state.batch))  # with a margin for what a sample misses
         self._heavy = np.empty(0, int)  # the variables that make up most of a bound
 
     @cached_property
@@ -139,14 +140,13 @@ class ErrorCheck:
         self._bounds = np.fmax(self._bounds, np.sqrt(totals) * solved)
         self._heavy = support[squares * _MOST_HEAVY > totals[problems]]
 
-    def correct(self, unsure: Array) -> None:
-        """For the problems in this mask."""
+    def correct(self, unsure: Array, slack: Array) -> None:
+        """For the problems in this mask. Even at its bound, no other f can then lie more than the
+        problem's ``slack`` past an end of the gap."""
         unchecked = np.repeat(unsure, self._state.batch.sizes)
-        probes = self._probes(unsure)
+        self._measure(np.unique(self._probes(unsure)))
         while unsure.any():
-            doubtful = self._doubtful(unsure)
-            doubtful[probes] = True
-            variables = np.flatnonzero(doubtful & unchecked)
+            variables = np.flatnonzero(self._doubtful(unsure, slack) & unchecked)
             unchecked[variables] = False
             unsure = self._measure(variables)
             if self._row_factors is not None:  # the extremes were perhaps on rows far longer
@@ -155,15 +155,15 @@ class ErrorCheck:
     def in_doubt(self, unsure: Array, allowed: Array) -> Array:
         """Those whose gap may be off by more than is allowed."""
         worst = (self._bounds * unsure).argmax()
-        assumed = self._bounds[worst]
         self._measure(np.unique(self._probes(np.arange(len(unsure)) == worst)))
-        if assumed:  # if errors add up in one problem, they do in the others
-            self._bounds *= self._bounds[worst] / assumed
+        errors = np.maximum(self._bounds, self._measured)
+        if self._bounds[worst]:  # if errors add up in one problem, they do in the others
+            errors = self._bounds * (errors[worst] / self._bounds[worst])
         longest = 1.0 if self._row_factors is None else self._row_factors.max()
-        return unsure & ~(self._bounds * longest < allowed)
+        return unsure & ~(errors * longest < allowed)
 
     def _measure(self, variables: Array) -> Array:
-        """Recompute them. Returns a mask of the problems whose bounds had to be raised."""
+        """Recompute them. Returns a mask of the problems whose errors were a surprise."""
         changes, problems = (
             recompute(self._matrix, self._state, variables),
             self._state.batch.problems_of(variables),
@@ -173,8 +173,8 @@ class ErrorCheck:
             changes /= self._row_factors[variables]
         found = np.zeros(len(self._bounds))
         np.fmax.at(found, problems, changes)
-        raised = ERROR_SAFETY / 2 * found > self._bounds
-        self._bounds[raised] = ERROR_SAFETY * found[raised]
+        raised = ERROR_SAFETY / 2 * found > self._measured
+        self._measured[raised] = ERROR_SAFETY * found[raised]
         return raised
 
     def _probes(self, chosen: Array) -> Array:
@@ -185,16 +185,25 @@ class ErrorCheck:
             even.astype(int), self._heavy[chosen[self._state.batch.problems_of(self._heavy)]]
         )
 
-    def _doubtful(self, unsure: Array) -> Array:
+    def _doubtful(self, unsure: Array, slack: Array) -> Array:
         """A mask of the variables that an error in their own f or an extreme one could hide."""
         state, batch = self._state, self._state.batch
         low, high = state.extremes()
-        margins = np.where(unsure, 2 * self._bounds, -np.inf)
+        margins, bounds = (
+            np.where(unsure, each, -np.inf) for each in (2 * self._measured, self._bounds)
+        )
         doubtful = np.empty(len(state.f), np.bool_)
         with np.errstate(invalid="ignore"):
             for some, span in batch.stretches:
-                own = np.repeat(margins[some], batch.sizes[some])
-                own = own if self._row_factors is None else own * self._row_factors[span]
+                if self._row_factors is None:
+                    own = np.repeat(np.maximum(margins, bounds - slack)[some], batch.sizes[some])
+                else:
+                    own, bound, spare = (
+                        np.repeat(each[some], batch.sizes[some])
+                        for each in (margins, bounds, slack)
+                    )
+                    factors = self._row_factors[span]
+                    own = np.maximum(own * factors, bound * factors - spare)
                 beta, f = state.beta[span], state.f[span]
                 may_be_low = (beta < batch.upper[span]) & (
                     f <= batch.by_variable(low, some, span) + own

@@ -243,4 +243,4 @@ class _Passes:
         if self._settings.check is Check.DOUBTFUL and unsure.any():
             unsure = self._check.in_doubt(unsure, goals)
         if self._settings.check is not Check.NONE and unsure.any():
-            self._check.correct(unsure)
+            self._check.correct(unsure, goals / 2)

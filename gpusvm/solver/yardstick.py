@@ -31,8 +31,8 @@ class Yardstick(NamedTuple):
 
 def measure(loss: Loss, targets: Array, costs: Array) -> tuple[Yardstick, Loss]:
     """With the loss whose first smoothing is on the scale of the ordinary targets."""
-    excess = targets**2 if loss.one_sided else np.maximum(np.abs(targets) - loss.epsilon, 0)
-    sizes = costs * excess
+    excess = 1.0 if loss.one_sided else np.maximum(np.abs(targets) - loss.epsilon, 0)
+    sizes = costs if loss.one_sided else costs * excess
     yardstick, ordinary = Yardstick(), sizes > 0
     if sizes.max() > _DOMINANT * sizes.min() and len(counted := sizes[ordinary]):
         sample = np.sort(counted[spread(len(counted), _SAMPLE)])

@@ -19,6 +19,7 @@ from gpusvm.solver.precision import ERROR_SAFETY, float32_suits, heaviest
 from gpusvm.solver.rounding import Rounding, longest_sum
 
 _SMALL_VECTORS, _SMALL_ENTRIES = 1024, 1 << 17  # a model within both is evaluated in float64
+_BELYING = 0.75  # of its bound; an error of this size is about four standard deviations
 _PROBES = 32  # of each sort
 _LEAST_SAFE_SHARE = 0.75  # of the vectors; with fewer, a first pass in float32 would not pay
 _ELEMENTS_IN_CACHE = 1 << 16
@@ -27,7 +28,7 @@ _ELEMENTS_IN_CACHE = 1 << 16
 class AccurateEvaluator:
     def __init__(self, backend: Backend, model: Expansion, tol: float) -> None:
         self._backend, self._model, self._tol = backend, model, tol
-        self._rounding = Rounding(model.kernel, longest_sum(model.vectors))
+        self._rounding = Rounding(model.kernel)
         self._largest_row_factor = np.inf
         small = model.vectors.shape[0] <= _SMALL_VECTORS and model.vectors.size <= _SMALL_ENTRIES
         self._fast = None if small or not tol else self._float32_evaluator()
@@ -37,8 +38,9 @@ class AccurateEvaluator:
         return self._backend.evaluator(self._model, np.float64)
 
     def read(self, X: Matrix, readout: Readout) -> Reading:
-        fades = self._rounding.fades
-        if self._fast is None or (isinstance(X, DeviceArray) and not fades):
+        if self._fast is None:
+            return self._exact.read(X, readout)
+        if not (fades := self._rounding.fades) and isinstance(X, DeviceArray):
             return self._exact.read(X, readout)
         reading = self._fast.read(X, readout)
         safe = reading.squared_errors <= self._tol**2
@@ -56,8 +58,9 @@ class AccurateEvaluator:
 
     def _float32_evaluator(self) -> Evaluator | None:
         """None if too few rows would be safe, or if a measured error belies the bound."""
-        model, rounding, tol = self._model, self._rounding, self._tol
-        norms, copies = _norms_and_copies(model)
+        model, tol = self._model, self._tol
+        norms, copies, entries = _measures(model)
+        rounding = self._rounding = Rounding(model.kernel, min(longest_sum(model.vectors), entries))
         if not float32_suits(model.kernel, float(norms.max())):
             return None
         # What float32 flushes to zero, which no nearby vector need be there to account for.
@@ -89,14 +92,18 @@ class AccurateEvaluator:
         safe &= rounding.row_factors(norms[picks]) <= self._largest_row_factor
         if safe[: len(even)].mean() < _LEAST_SAFE_SHARE:
             return None
-        error = np.abs(values[safe] - self._exact(model.vectors[picks[safe]])).max()
-        return fast if ERROR_SAFETY * error <= tol else None
+        errors = np.abs(values[safe] - self._exact(model.vectors[picks[safe]])).max(axis=1)
+        bounds = bound * rounding.row_factors(norms[picks[safe]])
+        bounds = bounds if model.error_factors is None else np.sqrt(squared_errors[safe])
+        return fast if (errors <= np.maximum(_BELYING * bounds, tol / ERROR_SAFETY)).all() else None
 
 
-def _norms_and_copies(model: Expansion) -> tuple[Array, Array]:
-    """Each vector's norm, and how many vectors float32 cannot tell from it."""
+def _measures(model: Expansion) -> tuple[Array, Array, int]:
+    """Each vector's norm, how many vectors float32 cannot tell from it, and the most entries that
+    any has. A term with a zero is zero, and adds no rounding."""
     vectors, power = model.vectors, model.kernel.norm_power
     direction = np.cos(np.arange(vectors.shape[1]) ** 2.0)
+    entries = vectors.shape[1] if sparse.issparse(vectors) else 1
     if sparse.issparse(vectors):
         norms, shadows = row_norms(vectors, power), vectors @ direction
     else:
@@ -104,10 +111,11 @@ def _norms_and_copies(model: Expansion) -> tuple[Array, Array]:
         step = max(_ELEMENTS_IN_CACHE // vectors.shape[1], 1)
         for some in (slice(first, first + step) for first in range(0, len(vectors), step)):
             moved = vectors[some] - origin
+            entries = max(entries, int((moved != 0).sum(axis=1).max()))
             norms[some], shadows[some] = (
                 row_norms(moved, power),
                 np.einsum("ij,j->i", moved, direction),
             )
     with np.errstate(over="ignore"):
         _, places, counts = np.unique(shadows.astype(np.float32), False, True, True)
-    return norms, counts[places]
+    return norms, counts[places], entries

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.memory import require_room
+from gpusvm.backends.memory import ALWAYS_THERE, require_room
 from gpusvm.core.arrays import Array, distinct, joined_ranges, nonzero, offsets_of, pieces
 from gpusvm.core.readout import class_pairs
 from gpusvm.training.fit import Fit
@@ -57,6 +57,8 @@ class Pairs:
     def require_room(self, outcomes: list[Outcome]) -> None:
         """For the model, supposing that the pairs to come are like those solved so far."""
         n_variables = (int(np.count_nonzero(self.counts)) - 1) * len(self.by_class)
+        if n_variables * (_BYTES_PER_VARIABLE + _BYTES_PER_TERM) < ALWAYS_THERE:
+            return
         solved = sum(int(self.counts[self._pairs[each.problems]].sum()) for each in outcomes)
         terms = sum(len(each.terms[0]) for each in outcomes)
         expected = terms * n_variables / solved if solved else 2 * len(self)

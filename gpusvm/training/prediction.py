@@ -1,6 +1,5 @@
 """Decision values of a fitted model: on which device, and in what chunks."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -30,7 +29,7 @@ def column_pickers(support: Array, n_columns: int) -> Matrix:
 
 def finite_result(reading: Reading) -> Array:
     """A value that has overflowed must not become a label."""
-    if math.isnan(reading.squared_errors.sum()):
+    if np.count_nonzero(np.isnan(reading.squared_errors)):
         row = int(np.isnan(reading.squared_errors).argmax()) + 1
         raise ValueError(
             f"The decision values overflow float64, first in row {row}. Scale the data."

@@ -13,7 +13,7 @@ from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values,
 from gpusvm.backends.cpu.readout import read_panels
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
-from gpusvm.backends.cpu.tiles import STRIP, new_tile
+from gpusvm.backends.cpu.tiles import STRIP, Tile, new_tile
 from gpusvm.backends.cpu.values import READ_COST
 from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
@@ -38,13 +38,17 @@ class CpuEvaluator(Evaluator):
         listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
         term = self._kernel.term
         self._points = prepare(vectors, self._columns, self._origin, precision, listed, term)
+        self._spare: dict[str, Tile] = {}
         self._near: NearVectors | None = None
         if is_local(self._kernel, vectors):
             self._near = NearVectors(self._kernel, precision, self._in_float32(vectors))
             self._points = gathered(self._points, self._near.order)[0]
             expansion = _renumbered(expansion, self._near.order)
         self._runs = expansion.runs(STRIP, precision)
-        self._intercepts, factors = expansion.offsets(), expansion.error_factors
+        self._intercepts, factors = (
+            np.array(expansion.offsets(), np.float64),
+            expansion.error_factors,
+        )
         self._error_factors: Array = (np.empty((0, 2)) if factors is None else factors).astype(
             precision
         )
@@ -99,16 +103,21 @@ class CpuEvaluator(Evaluator):
         if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
             return read_on_host(readout, *self._evaluate_few(row_points, rows))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
-        errors, tile = np.zeros(len(sums) * self._lanes), new_tile(row_points)
-        model = points, self._columns, self._runs, factors, near
+        # Making a tile is a tenth of a one-row call. That of listed rows depends on the rows.
+        errors, tile = (
+            np.zeros(len(sums) * self._lanes),
+            self._spare.pop("tile", None) or new_tile(row_points),
+        )
+        model = points, self._columns, self._runs, self._intercepts, factors, near
         add_expansion(tile, self._kernel, row_points, rows, *model, sums, errors)
-        sums += self._intercepts[:, None]
+        if not in_bulk and not points.listed:
+            self._spare["tile"] = tile
         if in_bulk and readout.over_many_pairs and np.isfinite(sums).all():
             return Reading(read_panels(readout, sums)[:n_rows], errors[:n_rows])
         values = sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[:n_rows]
         return read_on_host(readout, np.ascontiguousarray(values), errors[:n_rows])
 
-    def _evaluate_few(self, row_points: Points, rows: Array) -> tuple[Array, Array | float]:
+    def _evaluate_few(self, row_points: Points, rows: Array) -> tuple[Array, Array | None]:
         """The values and squared errors of rows too few to fill a panel, so vectors fill it."""
         kernel, points, columns, lanes = self._kernel, self._points, self._columns, self._lanes
         values: Array = np.empty((len(rows), round_up(len(columns), lanes)), self._precision)
@@ -124,7 +133,7 @@ class CpuEvaluator(Evaluator):
         add_expansion_of_values(values, self._runs, out)
         out += self._intercepts
         if not len(self._error_factors):
-            return out, 0.0
+            return out, None
         base, slope = self._error_factors.T
         with np.errstate(over="ignore", invalid="ignore"):  # a far-off row is then not safe
             errors = values[:, : len(base)] * (base + slope * row_points.norms[:, None])

@@ -185,6 +185,7 @@ def add_expansion(
     points: Points,
     columns: Array,
     runs: Runs,
+    intercepts: Array,
     error_factors: Array,
     near: Array,
     out: Array,
@@ -212,6 +213,9 @@ def add_expansion(
                         value = load(tile.strip, runs.slots[term] * lanes)
                         sums = fma(value, runs.weights[term], sums)
                     add_to_float64(out[panel], runs.outputs[run] * lanes, sums)
+        for output in range(len(intercepts)):
+            for lane in range(lanes):
+                out[panel, output, lane] += intercepts[output]
 
 
 @inlined

@@ -8,6 +8,7 @@ below. Offsets count elements from the start of a contiguous array and are not c
 
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -46,7 +47,9 @@ def aligned_empty(size: int, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no register straddles two."""
     n_bytes = size * np.dtype(dtype).itemsize
     raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
-    skip = -raw.ctypes.data % CACHE_LINE
+    skip = (
+        -addressof(c_char.from_buffer(raw.data)) % CACHE_LINE
+    )  # a third of the time of raw.ctypes
     return raw[skip : skip + n_bytes].view(dtype)
 
 
