@@ -58,8 +58,11 @@ def inlined(function: Function) -> Function:
 
 
 def called(function: Function) -> Function:
-    """A piece of a compiled loop that is long enough to be worth a call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    """A piece of a compiled loop that is long enough to be worth a call. Python cannot call it.
+
+    Numba compiles a jitable function anew for each kind of caller, and this kind only once.
+    """
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def reordered(function: Function) -> Function:
