@@ -168,7 +168,7 @@ class svm_model:
         return [[*map(svm_node._make, [*row.items(), (-1, 0.0)])] for row in self.get_SV()]
 
     def get_SV(self) -> list[dict[int, float]]:
-        if self._model.kernel.kind == PRECOMPUTED:
+        if self._model.kernel.is_table:
             return [{0: float(serial)} for serial in self._model.vectors.indices]
         return _as_dicts(self._model.vectors)
 
@@ -228,7 +228,7 @@ def svm_predict(
     ``y`` may be empty if it is not known.
     """
     given, model = _prediction_options(options), m._model
-    X = as_rows(x, first_index=int(model.kernel.kind != PRECOMPUTED))
+    X = as_rows(x, first_index=int(not model.kernel.is_table))
     data = Dataset("x", X, np.array(y if len(y) else [0] * X.shape[0], float), lambda row: None)
     if given.probability and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")

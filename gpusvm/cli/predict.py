@@ -12,7 +12,6 @@ from gpusvm.cli.arguments import Parser, check_output, read_data, reporter
 from gpusvm.cli.inference import predictions, regression_scores
 from gpusvm.cli.summary import laplace_line
 from gpusvm.core.arrays import Array
-from gpusvm.core.kernel import PRECOMPUTED
 from gpusvm.io.dataset import Dataset, as_numbers
 from gpusvm.io.files import FileFault, FileName, quoted
 from gpusvm.io.libsvm_model import REGRESSORS, LibsvmModel
@@ -86,7 +85,7 @@ def _unpack(path: FileName, stream: IO[bytes]) -> Model:
 
 def rows_for(model: Model, data: Dataset) -> csr_array:
     if isinstance(model, LibsvmModel):
-        is_table, known = model.kernel.kind == PRECOMPUTED, model.vectors.indices
+        is_table, known = model.kernel.is_table, model.vectors.indices
         needs = model.vectors.shape[1] - 1
     else:
         is_table, known, needs = False, np.arange(len(model.w)) + 1, len(model.w)

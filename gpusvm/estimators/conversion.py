@@ -139,7 +139,7 @@ def _kernel_twin(model: Any, kind: type, dual_coef: Array, intercepts: Array) ->
     if not is_classifier(model):  # of several targets, each has its own vectors
         used = np.flatnonzero(dual_coef[0])
         support, dual_coef, n_support = support[used], dual_coef[:, used], np.full(2, len(used))
-        vectors = vectors if kernel.kind == PRECOMPUTED else vectors[used]
+        vectors = vectors if kernel.is_table else vectors[used]
     twin._sparse = sparse.issparse(vectors)
     form = _every_entry if twin._sparse else np.ascontiguousarray
     twin.support_vectors_ = _with_int32(vectors) if twin._sparse else vectors.copy()

@@ -80,7 +80,7 @@ class FittedMachine(Versioned):
     def _check_shapes(self, kernel: Kernel) -> None:
         """The compiled loops trust them, and a loaded model may be damaged."""
         n_vectors, n_classes = len(self.support_), len(self.n_support_)
-        is_table, width = kernel.kind == PRECOMPUTED, self.shape_fit_[1]
+        is_table, width = kernel.is_table, self.shape_fit_[1]
         n_targets = max(len(self.intercept_), 1) if isinstance(self, RegressorMixin) else 1
         expected = {
             "dual_coef_": (n_classes - 1 or n_targets, n_vectors),
@@ -101,7 +101,7 @@ class FittedMachine(Versioned):
         kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
-        if kernel.kind == PRECOMPUTED:
+        if kernel.is_table:
             vectors = column_pickers(*self._kept_places())
         terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
         expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)

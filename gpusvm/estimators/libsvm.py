@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense
-from gpusvm.core.kernel import NAMES, PRECOMPUTED, Kernel
+from gpusvm.core.kernel import NAMES, Kernel
 from gpusvm.estimators.assembly import KERNEL_MACHINES, assemble, kernel_machine_type
 from gpusvm.io.coding import Code, Texts, encode, is_gap
 from gpusvm.io.extras import Extras
@@ -52,7 +52,7 @@ def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> Libsv
         what = "a kernel function" if model._callable else "several targets"
         raise ValueError(f"LIBSVM's format cannot hold a model with {what}.")
     kernel, width = Kernel(*model._fitted_kernel), model.shape_fit_[1]
-    if kernel.kind == PRECOMPUTED:
+    if kernel.is_table:
         vectors = column_pickers(model.support_ + 1, width + 1)
     else:
         own, base = csr_array(model.support_vectors_), int(not zero_based)
@@ -84,7 +84,7 @@ def from_libsvm(
     kernel, (columns, _, names, scaling, last_index, coding) = given.kernel, given.extras
     if len(given.labels) == 1:
         raise FileFault.at(path, "the model has only one class, and an estimator needs two.")
-    base = int(not zero_based or kernel.kind == PRECOMPUTED or columns is not None)
+    base = int(not zero_based or kernel.is_table or columns is not None)
     features = np.append(given.vectors.indices, scaling.features if scaling else []).astype(int)
     if features.min(initial=base) < base:
         raise FileFault.at(path, "the model uses index 0. Use load_libsvm with zero_based=True.")
@@ -97,7 +97,7 @@ def from_libsvm(
 
     own, n_vectors = given.vectors, given.vectors.shape[0]
     vectors = csr_array((own.data, own.indices - base, own.indptr), (n_vectors, width))
-    support = vectors.indices if kernel.kind == PRECOMPUTED else np.arange(n_vectors)
+    support = vectors.indices if kernel.is_table else np.arange(n_vectors)
     sigmoids = (given.prob_a[: len(given.prob_b)], given.prob_b)
     fit = foreign_fit(support, given.n_support, given.dual_coef, given.intercepts, sigmoids)
     model = KERNEL_MACHINES[given.svm_type](
@@ -108,9 +108,9 @@ def from_libsvm(
         fit, places = with_class_order(fit, order := np.argsort(classes))
         vectors, model.probability = vectors[places], given.has_probabilities
         model.classes_, model.class_weight_ = classes[order], np.ones(len(order))
-        if kernel.kind != PRECOMPUTED:
+        if not kernel.is_table:
             fit.support.sort()
-    n_rows = width if kernel.kind == PRECOMPUTED else n_vectors
+    n_rows = width if kernel.is_table else n_vectors
     assemble(model, fit, kernel, vectors, (n_rows, width))
     steps = [model] if scaling is None else [_scaler(scaling, base, width), model]
     if scaling and kernel.traits.nonnegative:  # as the command line does

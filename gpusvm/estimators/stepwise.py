@@ -17,7 +17,7 @@ from gpusvm.backends import reference
 from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
-from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import Constraints, KernelChoice
 from gpusvm.estimators.classifiers import KernelClassifier
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
@@ -163,7 +163,7 @@ class KernelPerceptron(StepwiseClassifier):
 
 
 def _gram(kernel: Kernel, X: Matrix, rows: Array) -> Array:
-    if kernel.kind == PRECOMPUTED:
+    if kernel.is_table:
         return X[np.ix_(rows, rows)].astype(np.float64, copy=False)
     points = dense_if_cheap(X[rows])
     if issparse(points):  # the NumPy formulas take only dense rows

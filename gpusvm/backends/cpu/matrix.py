@@ -25,7 +25,7 @@ from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
 
 _LARGEST_WHOLE = 2048
@@ -67,7 +67,7 @@ class CpuMatrix:
 
     def values(self, precision: Precision) -> Values:
         """Over all rows."""
-        if self._kernel.kind == PRECOMPUTED:
+        if self._kernel.is_table:
             return TableValues(read_only(self._X), np.dtype(precision))
         return self._rows.values(self._kernel, precision)
 
@@ -80,7 +80,7 @@ class CpuMatrix:
         return self.values(precision)
 
     def norms(self) -> Array:
-        if self._kernel.kind == PRECOMPUTED:
+        if self._kernel.is_table:
             return np.abs(self._X.diagonal())
         return self._rows.points(np.float32).norms
 
@@ -89,14 +89,14 @@ class CpuMatrix:
     ) -> list[Array]:
         if (
             len(products) > 1
-            and self._kernel.kind != PRECOMPUTED
+            and not self._kernel.is_table
             and all(each.rows is products[0].rows and len(each.columns) == 1 for each in products)
         ):
             return _scaled_columns(
                 products, KernelValues(self._kernel, self._rows.points(precision))
             )
         few = None
-        if not (self._rows.has(precision) or self._is_shared or self._kernel.kind == PRECOMPUTED):
+        if not (self._rows.has(precision) or self._is_shared or self._kernel.is_table):
             needed, narrowed = renumbered(products)
             if 2 * len(needed) <= self._X.shape[0]:
                 few, products = (

@@ -17,7 +17,7 @@ from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.core.arrays import Array, padded_to, round_up
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import Kernel
 
 READ_COST = 4  # of a stored byte, in multiply-adds
 _SHORT_ROW = 512  # bytes
@@ -46,12 +46,12 @@ class KernelValues(NamedTuple):
     @property
     def worth_caching(self) -> bool:
         """The linear kernel's values serve only its blocks, so they have to cost more."""
-        times = 32 if self.kernel.kind == LINEAR else 4
+        times = 32 if self.kernel.is_linear else 4
         return self.cost > times * READ_COST * self.dtype.itemsize
 
     def work(self, n_rows: int, n_columns: int) -> float:
         """Of ``multiply``."""
-        if self.kernel.kind == LINEAR:
+        if self.kernel.is_linear:
             return (n_rows + n_columns) * self.cost * READ_COST * self.dtype.itemsize
         return n_rows * n_columns * self.cost
 
@@ -81,7 +81,7 @@ class KernelValues(NamedTuple):
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         """K[rows, columns] · weights."""
         kernel, points = self
-        if kernel.kind == LINEAR:
+        if kernel.is_linear:
             add_up = sum_rows_exactly if self.dtype == np.float64 else sum_rows
             return project(points, rows, add_up(points, columns, weights))
         out = np.zeros(round_up(len(rows), self.lanes))

@@ -22,7 +22,7 @@ from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import DeviceArray, Matrix
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
 
 LARGEST_WORKING_SET = 4096  # all that the solver's threads can hold, in float32
@@ -84,7 +84,7 @@ class CudaMatrix:
 
     def norms(self) -> Array:
         shared, X = self._shared, self._shared.X
-        if self._kernel.kind != PRECOMPUTED:
+        if not self._kernel.is_table:
             return shared.retrying(partial(shared.norms, self._kernel))
         return (
             np.full(X.shape[0], X.summary.peak) if isinstance(X, DeviceArray) else abs(X.diagonal())

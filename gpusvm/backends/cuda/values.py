@@ -13,7 +13,7 @@ from gpusvm.backends.cuda.slices import BLOCKS_PER_MULTIPROCESSOR, slice_count
 from gpusvm.backends.cuda.tuning import WARP, Tile
 from gpusvm.backends.protocol import Product
 from gpusvm.core.arrays import Array, Precision, offsets_of
-from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.core.kernel import Kernel
 
 Arguments = Mapping[str, Any]
 NO_TWINS = dict.fromkeys(("leaders", "followers", "n_leaders"))  # see targets.cuh
@@ -49,7 +49,7 @@ def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] |
 
 def weights_per_job(kernel: Kernel, n_features: int) -> int:
     """The linear kernel's w, and its rounding errors."""
-    return 2 * (n_features + 1) if kernel.kind == LINEAR else 0
+    return 2 * (n_features + 1) if kernel.is_linear else 0
 
 
 def partial_sums(device: Device, n_targets: int, n_columns: int) -> int:
