@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,7 @@ _ROOT = Path(__file__).parents[1]
 _TOTAL_SECONDS = 465
 _SWEEP_SECONDS = 60
 _BENCHMARK_SECONDS = 110
-_TEST_SECONDS = 150
-_SANITIZER_SECONDS = 40  # for each tool
+_TEST_SECONDS = 200  # the sanitizer's tools run beside the tests
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--gpu", "-p", "no:cacheprovider"]
 _DESCRIBE_GPU = """
@@ -80,13 +81,14 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
         stage("benchmark", [*command, "--budget", str(budget)], _BENCHMARK_SECONDS)
         report["benchmark"] = json.loads(results.read_text()) if results.exists() else None
 
-    workers = ["-n", str(min(os.cpu_count() or 1, 8))] if find_spec("xdist") else []
-    stage("tests", [*_PYTEST, *workers], _TEST_SECONDS)
-
+    workers = ["-n", str(min(os.cpu_count() or 1, 12))] if find_spec("xdist") else []
+    untimed = {"tests": [*_PYTEST, *workers]}
     sanitizer = report["compute_sanitizer"] = shutil.which("compute-sanitizer")
     for tool in _SANITIZER_TOOLS if sanitizer else ():
         command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *_PYTEST, "--unpooled"]
-        stage(tool, [*command, "tests/cuda/test_safety.py"], _SANITIZER_SECONDS)
+        untimed[tool] = [*command, "tests/cuda/test_safety.py"]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(stage, untimed, untimed.values(), repeat(_TEST_SECONDS)))
 
 
 def main() -> int:

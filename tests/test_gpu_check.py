@@ -53,4 +53,5 @@ def test_its_timings_come_before_its_tests(monkeypatch):
     monkeypatch.setattr(gpu_check, "run_stage", lambda *_: {"passed": True, "output": "{}"})
     report = {"stages": {}}
     gpu_check.check(None, report)
-    assert list(report["stages"])[:4] == ["gpu", "sweep", "benchmark", "tests"]
+    assert list(report["stages"])[:3] == ["gpu", "sweep", "benchmark"]
+    assert "tests" in report["stages"]

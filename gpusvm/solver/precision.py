@@ -123,8 +123,8 @@ class ErrorCheck:
 
     @cached_property
     def _row_factors(self) -> Array | None:
-        """Of each variable; None if all are 1."""
-        if self._norms is None or self._rounding.fades:
+        """Of each variable; None if all are 1, or if the norms are not known."""
+        if self._norms is None or self._rounding.fades or np.isinf(self._norms).all():
             return None
         factors = np.clip(self._rounding.row_factors(self._norms), 1e-100, 1e100)
         return factors[self._state.batch.rows]

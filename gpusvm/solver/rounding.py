@@ -53,11 +53,11 @@ class Rounding(NamedTuple):
             return np.ones(len(norms))
         if kernel.kind == COSINE:  # it needs the row's length, which may be out of range
             return np.where((norms > _LEAST_NORM) & (norms < 1 / _LEAST_NORM), 1.0, 1 / _UNIT)
+        if kernel.kind not in (POLY, SIGMOID):
+            return np.sqrt(norms, dtype=np.float64)
         with np.errstate(over="ignore"):
             argument = kernel.gamma * norms.astype(np.float64) + abs(kernel.coef0)
-            if kernel.kind == POLY:
-                return argument ** (kernel.degree / 2)
-        return np.sqrt(1 + argument if kernel.kind == SIGMOID else norms.astype(np.float64))
+            return argument ** (kernel.degree / 2) if kernel.kind == POLY else np.sqrt(1 + argument)
 
     def vector_factors(self, norms: Array) -> Array:
         kind = self.kernel.kind
