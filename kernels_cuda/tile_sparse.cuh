@@ -42,10 +42,11 @@ __device__ inline Rest entries_of(Side side, int k) {
   return {span[0], int(span[1] - span[0])};
 }
 
+// A match is copied in one piece, so it has no padding: that would be read without being written.
 struct __align__(16) Match {
   real value;  // the column's
   unsigned holders;
-  int first;
+  int first[3 - sizeof(real) / 4];  // in the first place
 };
 
 struct Index {
@@ -137,7 +138,7 @@ __device__ inline void for_own_matches(const Index& index, int count, Action act
 #pragma unroll 2
   for (int m = 0; m < count; m++) {
     const Match match = index.matches[row_warp()][m];
-    if (match.holders >> lane & 1) action(index.values[match.first + rank_of(lane, match.holders)], match.value);
+    if (match.holders >> lane & 1) action(index.values[match.first[0] + rank_of(lane, match.holders)], match.value);
   }
 }
 
@@ -158,7 +159,7 @@ __device__ inline int add_matches(KernelFunction kernel, real& sum, Index& index
     const int slot = within ? probe(feature, bits, [&](int s) { return index.features[s]; }) : 0;
     const unsigned holders = within ? index.holders[slot] : 0;
     if (const unsigned found = __ballot_sync(ALL_LANES, holders != 0)) {
-      if (holders) matches[rank_of(lane, found)] = {value, holders, index.first[slot]};
+      if (holders) matches[rank_of(lane, found)] = {value, holders, {index.first[slot]}};
       __syncwarp();  // the matches are listed
       if (kernel.term != PRODUCT) sum = add_other_terms(kernel, sum, index, __popc(found));
       else for_own_matches(index, __popc(found), [&](real x, real y) { sum = fma(x, y, sum); });
