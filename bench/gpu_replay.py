@@ -19,18 +19,20 @@ from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cuda.programs import Program, Variant, find_kernel
-from gpusvm.backends.cuda.tuning import BLOCK_REDUCTION, CHUNK, WARP, Card
+from gpusvm.backends.cuda.tuning import CHUNK, WARP, Card
 from gpusvm.backends.cuda.values import STORED_TILE
 from gpusvm.backends.protocol import BLOCK_STEPS_PER_VARIABLE
 from gpusvm.core.arrays import Array, round_up
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import Matrix, as_dense
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.readout import PLAIN
 from tests.emulator.device import EmulatedDevice, Memory
 
 _STEPS = {
-    "nominate": "select",
+    **dict.fromkeys(("nominate", "take_tour"), "select"),
+    **dict.fromkeys(("merge_changes", "measure_step", "cut_step"), "join"),
+    **dict.fromkeys(("list_near", "restore_order"), "update"),
     **dict.fromkeys(("gram", "gather_block"), "gram"),
     "solve": "solve",
     **dict.fromkeys(
@@ -66,6 +68,7 @@ class ReplayDevice(EmulatedDevice):
         super().__init__(capacity=card.memory_bytes, card=card)
         self.works: list[Work] = []
         self._downloads: list[Array] = []
+        self._near_values: list[int] = []  # of each job of the update that is to come
         self._recording: Iterator[Array] | None = None
         # By a buffer of points, of a table or of blocks: the points that its values come from.
         self._points: weakref.WeakKeyDictionary[Memory, Any] = weakref.WeakKeyDictionary()
@@ -120,9 +123,12 @@ class ReplayDevice(EmulatedDevice):
         for task in given.tasks[: given.grid[1]]:
             if not task["settled"] and task["active"] > q:
                 active, seed = given.order[task["first"] :][: task["active"]], given.progress
-                nominees = given.members[task["slot"] * q :][q // 2 : q]
-                seed, best = int(seed[task["slot"]]["steps"]), np.empty(q // 2)
-                nominate(_variables(given), active, given.held, seed, best, nominees)
+                nominees = given.members[task["slot"] * q :][
+                    0 if given.held is None else q // 2 : q
+                ]
+                held = np.zeros(len(given.f), np.bool_) if given.held is None else given.held
+                seed, best = int(seed[task["slot"]]["steps"]), np.empty(len(nominees))
+                nominate(_variables(given), active, held, seed, best, nominees)
                 scanned += len(active)
         return {"n_bytes": _BYTES_PER_SCANNED_VARIABLE * scanned}
 
@@ -157,7 +163,8 @@ class ReplayDevice(EmulatedDevice):
             task["settled"] = allowed <= 0 or not max(high - low for low, high in ends) > goal
             if not task["settled"]:
                 values.store_square(given.rows[members], block)
-                limits = goal, 0.0 if whole else BLOCK_REDUCTION, int(allowed)
+                alone = whole and given.held is not None
+                limits = goal, 0.0 if alone else float(given.reduction), int(allowed)
                 steps.append(solve_block(block, lines, variables, members, *limits, None))
                 progress["steps"] += steps[-1]
             change = given.beta[members] - before
@@ -168,6 +175,8 @@ class ReplayDevice(EmulatedDevice):
             given.jobs[k] = first, active, first, len(moved)
             if given.capacity:
                 _claim(given, given.rows[members[moved]])
+            if given.held is None:
+                continue
             kept, fresh = line[: q // 2], np.full(q // 2, -1) if whole else line[q // 2 :]
             given.held[kept[kept >= 0]], given.held[fresh[fresh >= 0]] = False, True
             kept[:] = fresh
@@ -195,7 +204,10 @@ class ReplayDevice(EmulatedDevice):
             if paired:
                 followers = given.followers[own]
                 given.f[followers[followers >= 0]] += change[followers >= 0]
-            count += len(targets) * n_columns
+            if getattr(given, "granules", None) is None:
+                count += len(targets) * n_columns
+            else:
+                count += self._near_values.pop(0)
             blocks += -(-len(targets) // tile.rows) * min(
                 given.slices, -(-n_columns // tile.columns)
             )
@@ -206,6 +218,43 @@ class ReplayDevice(EmulatedDevice):
                 "n_bytes": count * values.dtype.itemsize,
             }
         return {"blocks": blocks, **_computed(given, count)}
+
+    def _list_near(self, given: Any) -> dict[str, Any]:
+        """It only counts, since the values that are skipped would change nothing."""
+        near = np.unpackbits(given.near.view(np.uint8), bitorder="little").view(np.bool_)
+        near, size, pairs = near.reshape(-1, 32 * given.words), 1 << int(given.granule_bits), 0
+        for k, job in enumerate(given.jobs[: given.grid[1]]):
+            if job["n_targets"] and job["n_columns"]:
+                count = job["n_targets"] if given.followers is None else given.n_leaders[k]
+                down = given.places[given.rows[given.order[job["targets"] :][:count]]]
+                along = given.places[given.changed[job["columns"] :][: job["n_columns"]]]
+                tops, lefts = np.arange(0, count, given.height), np.arange(0, len(along), size)
+                reached = np.logical_or.reduceat(near[down], tops)
+                listed = np.logical_or.reduceat(reached[:, along], lefts, axis=1)
+                listed[:, -1] = True
+                heights, widths = np.diff(tops, append=count), np.diff(lefts, append=len(along))
+                self._near_values.append(int(heights @ listed @ widths))
+                pairs += len(tops) * len(along)
+        return {"n_bytes": 6 * pairs}
+
+    def _find_cells(self, given: Any) -> dict[str, Any]:
+        X, n_cells = _matrix(given), int(given.n_cells)
+        rows = X if given.picks is None else X[given.picks]
+        products = as_dense(rows @ X[given.landmarks].T)
+        nearness = (2 * products - given.norms[given.landmarks]).astype(np.float32)
+        cells, keys = given.nearest.view(np.uint32).reshape(-1, 2).T
+        if given.leads is None:
+            bits = nearness.max(axis=1).view(np.uint32)
+            cells[:], keys[:] = (
+                ~nearness.argmax(axis=1),
+                np.where(bits >> 31, ~bits, bits | 1 << 31),
+            )
+        else:
+            leads, order = given.leads.view(np.float32).reshape(n_cells, -1), np.argsort(~cells)
+            own, firsts = np.unique(~cells[order], return_index=True)
+            tops = np.where(keys >> 31, keys ^ 1 << 31, ~keys).view(np.float32)
+            leads[own] = np.minimum.reduceat(np.maximum(tops[:, None] - nearness, 0)[order], firsts)
+        return _computed(given, rows.shape[0] * n_cells)
 
     def _update_stored(self, given: Any) -> dict[str, Any]:
         if given.capacity:
@@ -308,7 +357,9 @@ def _claim(given: Any, rows: Array) -> None:
 
 def _light_work(kernel: str, given: Any) -> dict[str, Any]:
     """Of a kernel that is bound by memory: about one pass over the arrays that it works on."""
-    if kernel in ("find_extremes", "count_bands"):
+    if kernel in ("merge_changes", "restore_order"):
+        return {}
+    if kernel in ("find_extremes", "count_bands", "take_tour", "measure_step", "cut_step"):
         scanned = int(given.tasks[: given.grid[1]]["active"].sum())
         return {"n_bytes": _BYTES_PER_SCANNED_VARIABLE * scanned}
     if kernel in ("shrink", "list_net_change"):

@@ -18,7 +18,15 @@ struct Task {
 // One problem's standing between kernels.
 struct Progress {
   long long steps;
-  int support;  // nonzero coefficients
+  double best_steps;  // summed over the joint steps of sweeps since the last report
+  int joins;          // how many those were
+  int support;        // nonzero coefficients
+};
+
+// The blocks that a task has in a round of a sweep, among those of all tasks.
+struct Team {
+  int first;
+  int blocks;
 };
 
 // f[order[targets + r]] += sum over c of K(that variable, changed[columns + c]) * delta[columns + c]
@@ -39,6 +47,7 @@ struct Ring {
 struct Report {
   double gap;
   double magnitude;
+  double best_step;
   long long steps;
   int support;
   int counts[BANDS];

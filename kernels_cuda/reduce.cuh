@@ -22,6 +22,18 @@ __device__ inline double warp_sum(double value) {
   return value;
 }
 
+// The sum over the lower lanes; `total` is that over all.
+__device__ inline int warp_prefix(int value, int& total) {
+  int before = 0;
+  total = value;
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int more = __shfl_xor_sync(ALL_LANES, total, distance);
+    before += threadIdx.x & distance ? more : 0;
+    total += more;
+  }
+  return before;
+}
+
 __device__ inline int warp_max(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(ALL_LANES, value);

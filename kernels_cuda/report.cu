@@ -22,7 +22,7 @@ find_extremes(const Task* tasks, const int* order, const double* beta, const dou
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-count_bands(const Task* tasks, const Progress* progress, const int* order, const double* beta,
+count_bands(const Task* tasks, Progress* progress, const int* order, const double* beta,
             const double* f, const double* lower, const double* upper, const signed char* group,
             const bool* held, const Candidate* extremes, int n_groups, signed char* bands,
             Report* reports) {
@@ -42,8 +42,10 @@ count_bands(const Task* tasks, const Progress* progress, const int* order, const
   if (blockIdx.x == 0 && threadIdx.x == 0) {
     report.gap = gap;
     report.magnitude = gap > 0 ? fmax(fabs(widest.rising), fabs(widest.falling)) : 0;
-    report.steps = progress[task.slot].steps;
-    report.support = progress[task.slot].support;
+    Progress& standing = progress[task.slot];
+    report.steps = standing.steps, report.support = standing.support;
+    report.best_step = standing.joins ? standing.best_steps / standing.joins : 1;
+    standing.best_steps = standing.joins = 0;
   }
   if (gap == 0) return;
 

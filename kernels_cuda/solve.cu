@@ -138,11 +138,11 @@ __device__ inline int take_steps(const real* block, int q, int size, Items gradi
 }
 
 // Also lists the change as a job for the update, claims its rows if there is a row cache, and
-// makes this round's nominees the held half of the next working set.
+// makes this round's nominees the held half of the next working set. A sweep has no `held`.
 extern "C" __global__ void __launch_bounds__(SOLVE_THREADS)
 solve(Task* tasks, const int* order, const real* blocks, const int* rows, const double* f,
       const double* lower, const double* upper, const signed char* group, int n_groups, int q,
-      double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Job* jobs,
+      double reduction, double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Job* jobs,
       Ring* ring, int* claimed, long long* tickets, int* owners, int capacity, int reserve) {
   const Task task = tasks[blockIdx.x];
   const int t = threadIdx.x;
@@ -182,7 +182,7 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
   Items gradient;
   for_items([&](int k) { gradient.at[k] = real(errors[k] - (second >> k & 1 ? middle[1] : middle[0])); });
 
-  const double reduction = !whole ? BLOCK_REDUCTION : sizeof(real) == 4 ? FLOAT32_REDUCTION : 0;
+  if (whole && held) reduction = sizeof(real) == 4 ? FLOAT32_REDUCTION : 0;  // no other block is to come
   const real stop = real(fmax(task.goal * GOAL_OVERSHOOT, gap * reduction));
   const int allowed = gap > task.goal ? int(min(steps_left, 1LL * BLOCK_STEPS_PER_VARIABLE * set.size)) : 0;
   const int steps = take_steps(blocks + (long long)task.slot * q * q, q, set.size, gradient, ways, second,
@@ -206,7 +206,7 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
 
   // The barriers of the last ranking have followed every read of the members.
   int* line = members + task.slot * q;
-  for (int k = t; k < q / 2; k += blockDim.x) {
+  for (int k = t; held && k < q / 2; k += blockDim.x) {
     const int old = line[k], fresh = whole ? -1 : line[q / 2 + k];
     if (old >= 0) held[old] = false;
     if (fresh >= 0) held[fresh] = true;

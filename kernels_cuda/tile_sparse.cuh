@@ -87,12 +87,8 @@ __device__ inline void choose_batch(Index& index, const int* features, Rest& row
     if (features[row.at + middle] < limit) taken = middle + 1;
     else most = middle;
   }
-  int before = 0, all = taken;
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const int more = __shfl_xor_sync(ALL_LANES, all, distance);
-    before += lane & distance ? more : 0;
-    all += more;
-  }
+  int all;
+  const int before = warp_prefix(taken, all);
   index.offsets[lane] = before, index.shifts[lane] = row.at - before;
   if (lane == 0) index.offsets[TILE_ROWS] = all, index.limit = limit, index.used = 0;
   row.skip(taken);

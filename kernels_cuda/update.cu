@@ -1,8 +1,10 @@
 // Step 4: f += K[targets, changed] * delta, fused, so that no kernel value reaches global memory.
 //
-// A block takes TILE_ROWS targets and runs along one slice of the changed columns.
+// A block takes TILE_ROWS targets and runs along one slice of the changed columns, or the part of
+// it that near.cu has listed.
 // Grid: (ceil(most targets / TILE_ROWS) * slices, jobs)
 // Layouts: DENSE SPLIT SPARSE
+#include "near.cuh"
 #include "targets.cuh"
 #include "tile.cuh"
 
@@ -25,12 +27,13 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
        const source* values, const real* norms, const real* scales, const int* features,
        const long long* starts, int n_features, KernelFunction kernel,
+       const int* granules, const int* near_counts, int granule_bits, int granule_pitch,
        const int* followers, const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ double parts[ROW_WARPS][TILE_ROWS];
   const Job job = jobs[blockIdx.y];
   const Targets all = targets_of(job, order, followers, n_leaders);
   const Slice slice = slice_of(job.n_columns, TILE_COLUMNS, blockIdx.x % slices, slices);
-  const int top = blockIdx.x / slices * TILE_ROWS, first = job.columns + slice.first;
+  const int top = blockIdx.x / slices * TILE_ROWS;
   if (top >= all.count || slice.count == 0) return;
   const int first_target = job.targets + top;
   __shared__ int first_partial;  // the tile leaves no register for it
@@ -38,7 +41,12 @@ update(const Job* jobs, const int* order, const int* rows, const int* changed, c
 
   const Points points = {values, norms, scales, features, starts};
   const auto targets = side(points, all.count - top, [&](int r) { return rows[order[first_target + r]]; });
-  const auto columns = side(points, slice.count, [&](int c) { return changed[first + c]; });
+  const int first = granules ? block_number() * granule_pitch : job.columns + slice.first;
+  const auto place_of = [&](int c) {
+    return granules ? granules[first + (c >> granule_bits)] + (c & ((1 << granule_bits) - 1)) : first + c;
+  };
+  const int count = granules ? near_counts[block_number()] : slice.count;
+  const auto columns = side(points, count, [&](int c) { return changed[place_of(c)]; });
   const bool odd = threadIdx.x % FOLD;
   Total totals[PATCH_ROWS / FOLD];
   for_each_kernel_tile(kernel, n_features, targets, columns, [&](int left, const Patch& patch) {
@@ -46,7 +54,7 @@ update(const Job* jobs, const int* order, const int* rows, const int* changed, c
 #pragma unroll
     for (int j = 0; j < PATCH_COLUMNS; j++) {
       const int column = left + patch_column(j);
-      weights[j] = column < slice.count ? delta[first + column] : 0;
+      weights[j] = column < count ? delta[place_of(column)] : 0;
     }
     for_patch(patch, [&](int i, int j, real value) { sums[i] = fma(value, weights[j], sums[i]); });
 #pragma unroll

@@ -106,3 +106,11 @@ def run_python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT, **options})
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def sweep_small_problems(monkeypatch):
+    """Makes a few hundred rows go by neighbourhood on CUDA, in blocks of 32."""
+    monkeypatch.setattr("gpusvm.backends.cuda.backend.LARGEST_WORKING_SET", 32)
+    monkeypatch.setattr("gpusvm.solver.solve._SMALL_SIZE", 0)
+    for module in ("locality", "cuda.shared"):
+        monkeypatch.setattr(f"gpusvm.backends.{module}.LEAST_ROWS", 64)

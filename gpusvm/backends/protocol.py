@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from gpusvm.backends.locality import Sweep
+from gpusvm.backends.locality import Prices, Sweep
 from gpusvm.core.arrays import Array, Precision, distinct, split
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
@@ -53,6 +53,7 @@ class Report(NamedTuple):
     steps: int
     support: int  # nonzero coefficients, active or not
     within: Array  # (BANDS,): the variables in each band or a lower one
+    best_step: float = 1.0  # of the sweeps since the last report, in the mean, each taken up to 1
 
 
 class Level(NamedTuple):
@@ -84,8 +85,8 @@ def renumbered(products: Sequence[Product]) -> tuple[Array, list[Product]]:
 class Workspace(Protocol):
     """Problems being solved together. The four steps of a round act on all assigned tasks."""
 
-    rounds_per_report: int  # of the ordinary kind; a sweep's rounds come one at a time
-    largest_sweep_block: int  # or 0, if it does not go by neighbourhood
+    rounds_per_report: int
+    prices: Prices | None  # None if it does not go by neighbourhood
 
     def working_set_size(self, active: int) -> int: ...
 

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpusvm.backends.locality import Sweep, sweep_for
+from gpusvm.backends.locality import CYCLE, Prices, Sweep, next_limit, sweep_for
 from gpusvm.backends.protocol import Level, Report, Task, Workspace
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
@@ -59,39 +59,37 @@ class Course:
     levels: list[Level] = field(default_factory=list)
     steps_before_rounds: int = -1
     stuck: bool = False
-    sweep: Sweep | None = None  # of the next or the last round
-    tours: int = 0
+    sweep: Sweep | None = None  # of the rounds up to the next report
+    most_stretches: float = np.inf
 
     @property
     def active(self) -> int:
         return self.levels[-1].inner if self.levels else self.size
 
-    def task(self, workspace: Workspace) -> Task:
-        q = workspace.working_set_size(self.active)
-        return Task(self.problem, self.active, q, self.goals[-1], self.step_limit, self.sweep)
+    def task(self, workspace: Workspace, turn: int) -> Task:
+        q, sweep = workspace.working_set_size(self.active), self.sweep and self.sweep.at(turn)
+        return Task(self.problem, self.active, q, self.goals[-1], self.step_limit, sweep)
 
-    def decide(self, report: Report, q: int) -> Move:
+    def decide(self, report: Report, last: Task) -> Move:
         # Rounds that took no step would take none again: the precision has run out.
-        self.stuck |= report.steps == self.steps_before_rounds and not self.sweep
+        self.stuck |= report.steps == self.steps_before_rounds and not last.sweep
+        if self.steps_before_rounds >= 0:
+            self.most_stretches = next_limit(self.most_stretches, self.sweep, report.best_step)
+        self.sweep = None
         goal = max(self.goals[-1], _RESOLUTION * max(report.magnitude, 1.0))
         if self.stuck or report.steps >= self.step_limit or not goal < report.gap < np.inf:
             self.steps_before_rounds = -1
             return Move.WIDEN if self.levels else Move.STOP
         self.steps_before_rounds = report.steps
-        level = self._smaller_level(report, q)
+        level = self._smaller_level(report, last.q)
         if level is None:
             return Move.RUN
         self.levels.append(level)
         self.goals.append(max(goal, _LEVEL_REDUCTION * report.gap))
         return Move.SHRINK
 
-    def plan(self, largest_block: int, gap: float) -> None:
-        """Sweeps take turns with ordinary rounds, which move Σβ between distant neighbourhoods."""
-        if not largest_block:
-            return
-        part = self.sweep.part + 1 if self.sweep else 0
-        self.tours += not part
-        self.sweep = sweep_for(self.active, largest_block, self.tours, part, gap)
+    def plan(self, prices: Prices, gap: float) -> None:
+        self.sweep = sweep_for(prices, self.active, gap, self.most_stretches)
 
     def leave_level(self) -> Level:
         self.goals.pop()
@@ -130,33 +128,41 @@ def run_rounds(
         )
         for problem in problems.tolist()
     ]
-    tasks = [course.task(workspace) for course in courses]
+    turn = 0  # counts the rounds in which any problem goes by neighbourhood
+    tasks = [course.task(workspace, turn) for course in courses]
     while courses:
         workspace.assign(tasks)
         by_move: dict[Move, list[Course]] = {move: [] for move in Move}
         for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
             if observe:
                 observe(course.problem, report.gap, report.support)
-            by_move[move := course.decide(report, task.q)].append(course)
-            if move in (Move.RUN, Move.SHRINK):
-                course.plan(workspace.largest_sweep_block, report.gap)
+            by_move[move := course.decide(report, task)].append(course)
+            if workspace.prices and move in (Move.RUN, Move.SHRINK):
+                course.plan(workspace.prices, report.gap)
 
         if by_move[Move.SHRINK]:
             workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
         if by_move[Move.WIDEN]:
             workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
         running = by_move[Move.RUN] + by_move[Move.SHRINK]
-        if tasks := [course.task(workspace) for course in running]:
-            workspace.assign(tasks)
-            sweeping = any(task.sweep for task in tasks)
-            for _ in range(1 if sweeping else workspace.rounds_per_report):
-                workspace.select()
-                workspace.gram()
-                workspace.solve()
-                workspace.update()
+        tasks, turn = _take_rounds(workspace, running, turn) if running else ([], turn)
         courses = running + by_move[Move.WIDEN]
-        tasks = tasks + [course.task(workspace) for course in by_move[Move.WIDEN]]
+        tasks = tasks + [course.task(workspace, turn) for course in by_move[Move.WIDEN]]
         if keeper and keeper.is_due():
             workspace.finish()
             keeper.save()
     workspace.finish()
+
+
+def _take_rounds(workspace: Workspace, courses: list[Course], turn: int) -> tuple[list[Task], int]:
+    """Those up to the next report. Returns the last round's tasks and the next round's turn."""
+    sweeping, count = any(course.sweep for course in courses), workspace.rounds_per_report
+    for number in range(min(count, CYCLE - turn % CYCLE) if sweeping else count):
+        if sweeping or not number:
+            workspace.assign(tasks := [course.task(workspace, turn) for course in courses])
+        workspace.select()
+        workspace.gram()
+        workspace.solve()
+        workspace.update()
+        turn += sweeping
+    return tasks, turn

@@ -31,6 +31,7 @@ SHORTCUTS = {
     "linear.cu": safety.linear_models,
     "readout.cu": safety.votes_and_probabilities,
     "twins.cu": safety.regression_in_slices,
+    **dict.fromkeys(["near.cu", "sweeps.cu"], safety.sweeps_of_a_local_kernel),
     "stored.cu": safety.precomputed_fit,
     "tile_sparse.cuh": safety.long_sparse_rows,
 }
@@ -94,7 +95,7 @@ def test_every_barrier_is_missed_when_removed(emulate, place):
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("update.cu", "column < slice.count ?", "column < slice.count - 1 ?"),
+        ("update.cu", "column < count ?", "column < count - 1 ?"),
         ("predict.cu", "run < runs[1];", "run < runs[1] - 1;"),
         ("tile_plain.cuh", "row_source[i][feature] : 0", "row_source[i][max(feature - 1, 0)] : 0"),
         ("tile_sparse.cuh", "lane < column.count &&", "lane < column.count - 1 &&"),

@@ -22,7 +22,15 @@ from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 from gpusvm.solver.solve import Settings, Solver
-from tests.support import KERNELS, assert_exact, blobs, documents, exact_state, random_state_of
+from tests.support import (
+    KERNELS,
+    assert_exact,
+    blobs,
+    documents,
+    exact_state,
+    random_state_of,
+    sweep_small_problems,
+)
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -115,6 +123,15 @@ def regression_in_slices(monkeypatch):
     assert_exact(model, X, y)
 
 
+def sweeps_of_a_local_kernel(monkeypatch):
+    """Several blocks, skipped values and levels, for pairs of unequal sizes and for twins."""
+    sweep_small_problems(monkeypatch)
+    X = 2 * (rng := np.random.default_rng(0)).random((331, 2))
+    y = np.sin(3 * X[:, 0]) + 0.1 * rng.normal(size=331)
+    for model, target in [(SVC(), np.digitize(y, [-0.9, 0.3])), (SVR(epsilon=0.3), y)]:
+        assert_exact(model.set_params(device="cuda", gamma=150, tol=0.05).fit(X, target), X, target)
+
+
 def votes_and_probabilities(monkeypatch):
     """Warps take several rows each, and lanes several classes."""
     monkeypatch.setattr("gpusvm.backends.cuda.readout._COUPLING_WARPS", 0)
@@ -163,6 +180,7 @@ SCENARIOS = [
     tensor_cores_and_stored_rows,
     precomputed_fit,
     regression_in_slices,
+    sweeps_of_a_local_kernel,
     votes_and_probabilities,
     linear_models,
     rows_on_the_device,

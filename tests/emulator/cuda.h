@@ -105,6 +105,8 @@ inline T atomicAdd(T* place, T more) { return atomically(place, [&](T old) { ret
 template <class T>
 inline T atomicMax(T* place, T other) { return atomically(place, [&](T old) { return max(old, other); }); }
 template <class T>
+inline T atomicMin(T* place, T other) { return atomically(place, [&](T old) { return min(old, other); }); }
+template <class T>
 inline T atomicOr(T* place, T bits) { return atomically(place, [&](T old) { return old | bits; }); }
 inline int atomicCAS(int* place, int expected, int next) {
   return atomically(place, [&](int old) { return old == expected ? next : old; });

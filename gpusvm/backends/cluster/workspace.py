@@ -32,7 +32,7 @@ WORKING_SET = 4096
 
 class ClusterWorkspace:
     rounds_per_report = 1
-    largest_sweep_block = 0
+    prices = None
 
     def __init__(self, courier: Courier, state: State, problems: Array) -> None:
         self._courier, self._crew = courier, courier.X.crew

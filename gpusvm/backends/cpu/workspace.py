@@ -1,5 +1,6 @@
 """The steps of a round on the CPU, for a wave of one problem."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from gpusvm.backends.cpu.selection import nominate, survey, variables_of
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
 from gpusvm.backends.cpu.sweeps import Sweeper
-from gpusvm.backends.locality import LEAST_ROWS, Sweep
+from gpusvm.backends.locality import LEAST_ROWS, Prices, Sweep
 from gpusvm.backends.protocol import (
     BANDS,
     BLOCK_REDUCTION,
@@ -21,6 +22,8 @@ from gpusvm.backends.protocol import (
 )
 from gpusvm.core.arrays import Array, distinct
 from gpusvm.core.problem import State
+
+_SOLVERS = 2  # whatever the number of threads, which must not change the result
 
 
 class CpuWorkspace:
@@ -38,7 +41,7 @@ class CpuWorkspace:
         self._rows, self._place = distinct(variables.rows)
         reads_twice = size > min(self._whole, len(self._rows))
         self._sweeper = sweeper if size > LEAST_ROWS else None
-        self.largest_sweep_block = self._whole if self._sweeper else 0
+        self.prices = Prices(math.inf, _SOLVERS, size, self._whole) if self._sweeper else None
         self._cache = scratch.cache_for(self._rows) if reads_twice and not self._sweeper else None
         self._toured: tuple[int, Array] | None = None  # the active variables in one tour's order
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpusvm.backends import reference
+from gpusvm.backends.cuda import sweeps
 from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
@@ -124,11 +125,15 @@ class CudaMatrix:
             wanted = min(wanted, max(shared.rows_within_room(real) // (2 * WARP), 1) * WARP)
             q = self._fitting(wanted, real)
             return StreamedWorkspace(shared, self._kernel, real, state, problems[:1], q)
-        values = shared.values_for(self._kernel, real, sizes, wanted)
+        values, sweeping = shared.values_for(self._kernel, real, sizes, wanted)
         q = self._fitting(wanted, real)
         fixed = q * q * np.dtype(real).itemsize + 8 * values.weights_per_job
-        wave = problems[next(launch_waves(fixed + sizes * BYTES_PER_VARIABLE, shared.budget()))]
-        return CudaWorkspace(shared.device, values, state, wave, q)
+        each, budget = BYTES_PER_VARIABLE, shared.budget()
+        if sweeping:
+            prices, each = sweeping.prices, each + sweeps.BYTES_PER_VARIABLE
+            budget -= prices.most_blocks * prices.largest_block**2 * np.dtype(real).itemsize
+        wave = problems[next(launch_waves(fixed + sizes * each, budget))]
+        return CudaWorkspace(shared.device, values, state, wave, q, sweeping)
 
     def _fitting(self, q: int, real: Precision) -> int:
         """That working set, or the largest whose block is within the budget."""

@@ -18,10 +18,12 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.cache import RowCache
 from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.logistic import logistic_pass
+from gpusvm.backends.cuda.neighbours import neighbourhoods_of, placed_near
 from gpusvm.backends.cuda.points import THREADS, PlacedRows, Points
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.readout import start_readout
-from gpusvm.backends.cuda.tuning import CHUNK
+from gpusvm.backends.cuda.sweeps import Sweeping
+from gpusvm.backends.cuda.tuning import CHUNK, Tile
 from gpusvm.backends.cuda.values import (
     NO_TWINS,
     ComputedValues,
@@ -33,6 +35,7 @@ from gpusvm.backends.cuda.values import (
     run,
 )
 from gpusvm.backends.cuda.workspace import CudaWorkspace
+from gpusvm.backends.locality import Prices, Sweep
 from gpusvm.backends.protocol import BANDS, Level, Line, Product, Solving, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
 from gpusvm.core.expansion import Expansion
@@ -48,6 +51,7 @@ from gpusvm.core.kernel import (
     Kernel,
 )
 from gpusvm.core.loss import Loss
+from gpusvm.core.neighbourhoods import Cells, Neighbourhoods
 from gpusvm.core.problem import Batch, State
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 
@@ -121,6 +125,85 @@ def _update(device: Device, variant: Variant) -> None:
     for kernel, X, size in _kernels(variant):
         points = _points(device, X, variant, kernel.term)
         _check_products(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+
+
+@_checks("cells.cu")
+def _cells(device: Device, variant: Variant) -> None:
+    X = _rows(variant.layout)
+    points, norms = _points(device, X, variant), np.square(X).sum(axis=1)
+    found = neighbourhoods_of(device, points, norms, X.shape[1], with_leads=True)
+    cells, landmarks = found.cells, X[found.landmarks]
+    nearest, leads = reference.cells(X, landmarks)
+    assert_array_equal(cells.of_rows, nearest, "wrong cells")
+    distances = np.square(X[:, None] - landmarks).sum(axis=2)
+    ours = np.r_[cells.leads.ravel(), cells.remoteness, found.distances.ravel()]
+    expected = np.r_[leads.ravel(), distances.min(axis=1), distances[found.landmarks].ravel()]
+    assert_allclose(ours, expected, 0, cells.rounding, err_msg="wrong distances of cells")
+
+
+@_checks("near.cu")
+def _near(device: Device, variant: Variant) -> None:
+    random, (height, n_columns) = np.random.default_rng(0), (7, 1100)
+    places = np.sort(random.integers(40, size=n_columns)).astype(np.int16)
+    near, order = random.random((40, 40)) < 0.2, np.arange(0, n_columns, 100, dtype=np.int32)
+    given = {"order": order, "jobs": jobs_end_to_end([len(order)], [n_columns])}
+    given |= dict.fromkeys(("rows", "changed"), np.arange(n_columns, dtype=np.int32))
+    values: dict[str, Any] = {name: device.upload(array) for name, array in given.items()}
+    values |= {"granules": device.empty(600, np.int32), "near_counts": device.empty(2, np.int32)}
+    values |= {**NO_TWINS, "slices": 1, "width": 64}
+    tile = Tile(height, 64, THREADS)
+    run(placed_near(device, places, near).bind(device, values, (2, 1), tile, n_columns))
+    granules, counts = (device.download(values[name]) for name in ("granules", "near_counts"))
+    for block, listed in enumerate(granules.reshape(2, -1)):
+        reached = near[places[order[block * height :][:height]]].any(axis=0)[places]
+        expected = np.union1d(np.flatnonzero(reached) // 4 * 4, [n_columns - 4])
+        assert_array_equal(listed[: counts[block] // 4], expected, "wrong near columns")
+
+
+@_checks("sweeps.cu")
+def _sweeps(device: Device, variant: Variant) -> None:
+    """Around blocks whose steps come from the host, and are far too long together."""
+    state, X, sweep = _state([700]), _rows("DENSE"), Sweep(2, 3, 0, 1, 64, 0.0)
+    nearest, leads = reference.cells(X, X[:40])
+    cells = Cells(nearest.astype(np.int16), leads, np.zeros(_ROWS), 0.0)
+    found = Neighbourhoods(cells, np.arange(40), np.square(X[:40, None] - X[:40]).sum(axis=2))
+    sweeping = Sweeping(found, Prices(np.inf, 8, 8, 64, 0))
+    space = CudaWorkspace(
+        device, _NoValues(device, variant.real), state, np.arange(1), 64, sweeping
+    )
+    space.assign([Task(0, 700, 64, _GOAL, 10**5, sweep)])
+    space.select()
+    values, rows = space.values, state.batch.rows
+    by_place = np.argsort(found.tour(0)[nearest[rows]], kind="stable")
+    unseeded = sweep._replace(tour=0)  # stripes are rotated alike in every round
+    expected = reference.sweep_blocks(state, by_place, found.tour(2)[nearest], unseeded)
+    members = device.download(values["block_members"], 3 * 64)
+    assert_array_equal(members[members >= 0], np.concatenate(expected), "wrong blocks")
+
+    delta, firsts = np.zeros(700), sweep.edges(700)[:, 0]
+    jobs, listed = np.zeros(3, record("Job")), np.zeros(700, int)
+    jobs["columns"], jobs["n_columns"] = firsts, [len(each) for each in expected]
+    for first, block in zip(firsts, expected, strict=True):
+        delta[block], listed[first:][: len(block)] = -state.f[block], block
+    change = _table(_RBF, X[rows]) @ delta + 2 * delta
+    given = {"block_jobs": jobs, "block_changed": rows[listed], "beta": state.beta + delta}
+    given |= {"block_delta": delta[listed].astype(variant.real), "f": state.f + change}
+    for name, array in given.items():
+        device.write(values[name], array)
+    space.update()
+    _assert_listed(space, device, rows, delta, 1e-5)
+    share, before = reference.join(state.f, delta, change), np.r_[state.beta, state.f]
+    space.finish()
+    after = before + share * np.r_[delta, change]
+    assert_allclose(np.r_[state.beta, state.f], after, 0, 1e-12, err_msg="wrong joint step")
+
+    levels = [Level(0, 700, 350, 0, 0), Level(0, 350, 175, 0, 350)]
+    for level in levels:
+        device.write(values["bands"], np.arange(700, dtype=np.int8) % 2)
+        space.shrink([level])
+    for level, kept in zip(levels[::-1], (by_place[::2], by_place), strict=True):
+        space.widen([level])
+        assert_array_equal(device.download(values["order"], level.outer), kept, "wrong order")
 
 
 @_checks("linear.cu")
@@ -396,9 +479,11 @@ def _solve_block(device: Device, values: Values, state: State, X: Array) -> Arra
     return block @ change
 
 
-def _assert_listed(space: CudaWorkspace, device: Device, rows: Array, change: Array) -> None:
+def _assert_listed(
+    space: CudaWorkspace, device: Device, rows: Array, change: Array, tolerance: float = 1e-6
+) -> None:
     """That the workspace's one job is this change of β, in any order."""
     (count,) = device.download(space.values["jobs"])["n_columns"]
     changed, delta = (device.download(space.values[name], count) for name in ("changed", "delta"))
     found, expected = np.bincount(changed, delta, _ROWS), np.bincount(rows, change, _ROWS)
-    assert_allclose(found, expected, 0, 1e-6, err_msg="wrong list of changes")
+    assert_allclose(found, expected, 0, tolerance, err_msg="wrong list of changes")

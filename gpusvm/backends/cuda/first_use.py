@@ -41,6 +41,11 @@ def for_tensor_rounds(X: Matrix, tile: Tile) -> list[Program]:
     return _on(X, np.float32, tile, "gram.cu", "update.cu")
 
 
+def for_sweeps(points: Variant, local: bool) -> list[Program]:
+    files = ["cells.cu", "sweeps.cu", *["near.cu"] * local]
+    return _programs(files, points)
+
+
 def for_stored_rows(points: Variant) -> list[Program]:
     return [
         program_of("store.cu", points),

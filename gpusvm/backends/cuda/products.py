@@ -35,7 +35,9 @@ def multiply(
         needed, narrowed = renumbered(products)
         point_bytes = bytes_per_point(shared.X, real)
         if len(needed) * point_bytes <= shared.room():
-            values = ComputedValues(device, kernel, shared.prepare(kernel, real, needed))
+            near = shared.neighbours.near(kernel, real)
+            points = shared.prepare(kernel, real, needed)
+            values = ComputedValues(device, kernel, points, near=near and near.of(device, needed))
             products = narrowed
         else:
             index_bytes += point_bytes  # each wave prepares its own

@@ -19,6 +19,7 @@ from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.tuning import PLAIN_TILE, Tile, sparse_tile
 from gpusvm.core import kernel
 from gpusvm.core.arrays import Precision
+from gpusvm.core.neighbourhoods import MOST_CELLS
 
 _LAYOUTS = ("DENSE", "SPLIT", "SPARSE")
 _CONSTANTS = {
@@ -28,7 +29,8 @@ _CONSTANTS = {
     "SOLVE_ITEMS": tuning.SOLVE_ITEMS,
     "BANDS": protocol.BANDS,
     "FIRST_MARGIN": protocol.FIRST_MARGIN,
-    "BLOCK_REDUCTION": tuning.BLOCK_REDUCTION,
+    "LEAST_WHOLE_STEP": protocol.LEAST_WHOLE_STEP,
+    "MOST_CELLS": MOST_CELLS,
     "BLOCK_STEPS_PER_VARIABLE": protocol.BLOCK_STEPS_PER_VARIABLE,
     "FLOAT32_REDUCTION": protocol.FLOAT32_REDUCTION,
     "GOAL_OVERSHOOT": protocol.GOAL_OVERSHOOT,
@@ -41,6 +43,7 @@ _CONSTANTS = {
 _SCALARS = {
     "bool": np.bool_,
     "signed char": np.int8,
+    "short": np.int16,
     "int": np.int32,
     "unsigned": np.uint32,
     "long long": np.int64,

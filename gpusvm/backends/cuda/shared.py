@@ -10,10 +10,13 @@ from scipy.sparse import issparse
 from gpusvm.backends.cuda import first_use
 from gpusvm.backends.cuda.cache import RowCache, lines_within
 from gpusvm.backends.cuda.device import Device
+from gpusvm.backends.cuda.neighbours import Neighbours
 from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
-from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.sweeps import Sweeping
+from gpusvm.backends.cuda.tuning import WARP, values_per_step
 from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
+from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoods
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import PRODUCT, Kernel
@@ -23,6 +26,8 @@ T = TypeVar("T")
 _SHARE_OF_FREE = 0.5
 _LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
 _STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
+_SWEEP_SHARE = 1 / 2  # of what is left of it, for the blocks of a sweep
+_SAFE_NORMS = 1e-30, 1e30  # cells are found in float32
 _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
 
 # From so many dense features on, an inner product is expected to cost more than reading it.
@@ -53,6 +58,7 @@ class SharedRows:
         self._points: dict[Form, Points] = {}
         self._stores: dict[Form, RowCache] = {}
         self._demand: Counter[Form] = Counter()  # entries in the matrices of the problems so far
+        self.neighbours = Neighbours(device, X)
 
     def room(self) -> int:
         """The bytes that one piece of work may take. Others may share the card."""
@@ -75,6 +81,7 @@ class SharedRows:
                     raise
             self._share /= 2
             self._placed, self._points, self._stores = None, {}, {}
+            self.neighbours.release()
 
     def rows_within_room(self, real: Precision) -> int:
         return self.room() // bytes_per_point(self.X, real)
@@ -124,9 +131,12 @@ class SharedRows:
         if form not in self._points:
             return None
         store = None if self._by_sums(kernel, real) else self._stores.get(form)
-        return ComputedValues(self.device, kernel, self._points[form], store)
+        near = None if store else self.neighbours.near(kernel, real)
+        return ComputedValues(self.device, kernel, self._points[form], store, near)
 
-    def values_for(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Values:
+    def values_for(
+        self, kernel: Kernel, real: Precision, sizes: Array, q: int
+    ) -> tuple[Values, Sweeping | None]:
         """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
         form = self._form(kernel, real)
         if not kernel.is_table:
@@ -134,10 +144,32 @@ class SharedRows:
             if self.device.tuning.stores_rows and not self._by_sums(kernel, real):
                 self._provide_store(kernel, points, sizes, q)
         tile, stored = self.device.tuning.tensor_tile if form.split else None, form in self._stores
-        self.device.may_use(first_use.for_rounds(self.X, kernel, real, tile, stored))
+        programs = first_use.for_rounds(self.X, kernel, real, tile, stored)
+        if prices := self._prices(kernel, real, sizes, q):
+            programs += first_use.for_sweeps(points.variant, self.neighbours.is_local(kernel))
+        self.device.may_use(programs)
+        sweeping = prices and Sweeping(
+            self.neighbours.find(kernel, points, self.norms(kernel)), prices
+        )
         values = self.at_hand(kernel, real)
         assert values is not None
-        return values
+        return values, sweeping
+
+    def _prices(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Prices | None:
+        """If problems of these sizes can gain by neighbourhoods."""
+        if not (has_neighbourhoods(kernel) and sizes.max() > max(LEAST_ROWS, 2 * q)):
+            return None
+        if not _SAFE_NORMS[0] < self.norms(kernel).max() < _SAFE_NORMS[1]:
+            return None
+        form, card, side = self._form(kernel, real), self.device.card, min(q, BLOCK)
+        store, points = self._stores.get(form), self._points[form]
+        terms = points.values.size / points.norms.size
+        values = card.multiprocessors * values_per_step(points.layout, real, terms, bool(store))
+        room = int(self.budget() * _SWEEP_SHARE) // (side * side * np.dtype(real).itemsize)
+        most = min(room, card.multiprocessors)
+        if self.neighbours.is_local(kernel) and not store:
+            values = np.inf
+        return Prices(values, card.multiprocessors, most, side, 2 * side) if most > 1 else None
 
     def _place(self, kernel: Kernel) -> PlacedRows:
         """The caller's own rows stay on the device only if that leaves room for their points."""
@@ -176,7 +208,8 @@ class SharedRows:
             del store, self._stores[form]
         lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
         whole = covered and lines == n_rows
-        if whole or (costly and sizes.max() > q and lines >= min(2 * q, n_rows)):
+        caches = costly and sizes.max() > q and lines >= min(2 * q, n_rows)
+        if whole or (caches and not self.neighbours.is_local(kernel)):  # skipping saves more
             if not self.device.may_use(first_use.for_stored_rows(points.variant)):
                 return
             # The table and the workspace come from the driver in one piece.

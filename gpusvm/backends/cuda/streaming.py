@@ -63,6 +63,8 @@ class StreamedWorkspace(CudaWorkspace):
 class _ActiveValues:
     """From the points of some variables alone, which the steps then know by their own numbers."""
 
+    near = None
+
     def __init__(
         self, shared: SharedRows, kernel: Kernel, real: Precision, rows: Array, places: Array
     ) -> None:
@@ -78,12 +80,14 @@ class _ActiveValues:
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         return self._values.gram({**values, **self._own}, n_tasks, side)
 
-    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
         return self._values.update({**values, **self._own}, jobs)
 
 
 class _StreamedValues:
     """Each step asks the device which rows it needs, and brings them."""
+
+    near = None
 
     def __init__(self, shared: SharedRows, kernel: Kernel, real: Precision, rows: Array) -> None:
         self._shared, self._kernel, self.real, self._rows = shared, kernel, real, rows
@@ -107,7 +111,7 @@ class _StreamedValues:
 
         return partial(self._shared.retrying, gram)
 
-    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
         return [partial(self._shared.retrying, partial(self._update, values))]
 
     def _update(self, values: Arguments) -> None:

@@ -20,6 +20,12 @@ BOX_BYTES = 24  # of the solver's shared memory, for each variable
 # A block is solved to this share of its first gap. A GPU's rounds are cheap beside its serial
 # steps, and stopping sooner than the CPU does saves 10 to 25% of those.
 BLOCK_REDUCTION = 0.3
+SWEEP_BLOCK_REDUCTION = 0.15
+SWEEP_STEPS_PER_VARIABLE = 0.5  # the slowest block of a round keeps all others waiting
+
+# Of one multiprocessor. A kernel value has a fixed part and one for each term.
+_STEP_CYCLES, _STORED_VALUE_CYCLES = 1400, 0.8
+_VALUE_CYCLES = {"SPLIT": (0.3, 0.003), "DENSE": (0.3, 0.016), "SPARSE": (0.5, 0.1)}
 
 _STATIC_SHARED_BYTES = 4224  # the most that a kernel declares beside its dynamic memory
 _SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
@@ -83,6 +89,14 @@ class Tuning(NamedTuple):
         """A larger set saves steps, but only pays while its block stays in the L2 cache."""
         alone = n_problems == 1 and real is np.float32
         return self.working_set if alone else min(self.working_set, _SMALL_WORKING_SET)
+
+
+def values_per_step(layout: str, real: Precision, terms: float, stored: bool) -> float:
+    """What one multiprocessor gets through in the time of a pair step. A row has so many terms."""
+    if stored:
+        return _STEP_CYCLES / _STORED_VALUE_CYCLES
+    fixed, each = _VALUE_CYCLES[layout]
+    return _STEP_CYCLES / ((fixed + each * terms) * (1 if real is np.float32 else 2))
 
 
 def tuning_for(card: Card) -> Tuning:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpusvm.backends.cuda.cache import NO_CACHE, RowCache
 from gpusvm.backends.cuda.device import Buffer, Device, Launch
+from gpusvm.backends.cuda.neighbours import NO_SKIPPING, Near, skipping_buffers
 from gpusvm.backends.cuda.points import THREADS, Points, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.slices import BLOCKS_PER_MULTIPROCESSOR, slice_count
@@ -59,7 +60,13 @@ def partial_sums(device: Device, n_targets: int, n_columns: int) -> int:
 
 
 def bind_update(
-    device: Device, kernel: str, tile: Tile, variant: Variant, values: Arguments, jobs: Jobs
+    device: Device,
+    kernel: str,
+    tile: Tile,
+    variant: Variant,
+    values: Arguments,
+    jobs: Jobs,
+    near: Near | None = None,
 ) -> list[Launch]:
     """An update whose blocks take such tiles, in as many slices as fill the card."""
     down, pitch = max(-(-jobs.most_targets // tile.rows), 1), max(jobs.most_targets, 1)
@@ -68,8 +75,12 @@ def bind_update(
     slices = max(min(slices, values["partials"].size // (jobs.n_jobs * pitch)), 1)
     values = {**NO_TWINS, **values, "slices": slices, "slice_pitch": pitch, "width": tile.columns}
     values["order"] = values["leaders"] or values["order"]
-    shape = (down * slices, jobs.n_jobs), tile.threads
-    launches = [device.bind(kernel, *shape, values, variant, tile.shared_bytes)]
+    grid, most_columns = (down * slices, jobs.n_jobs), -(-across // slices) * tile.columns
+    if near:
+        launches = near.bind(device, values, grid, tile, most_columns)
+    else:
+        launches, values = [], values | NO_SKIPPING
+    launches.append(device.bind(kernel, grid, tile.threads, values, variant, tile.shared_bytes))
     if slices > 1:
         grid = (-(-pitch // THREADS), jobs.n_jobs)
         launches.append(device.bind("add_slices", grid, THREADS, values))
@@ -87,20 +98,24 @@ class Values(Protocol):
     real: Precision
     weights_per_job: int  # a job's share of ``w``, a float64 array that the caller supplies
 
+    @property
+    def near(self) -> Near | None:
+        """If updates skip far columns, for which the caller supplies ``skipping_buffers``."""
+
     def solver_arguments(self, jobs: Jobs) -> Arguments:
         """What ``solve`` needs, to list these jobs and to claim their rows."""
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         """``side`` is that of the largest block."""
 
-    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
-        """``claimed`` says that the jobs come from ``solve``."""
+    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
+        """If the jobs come from ``solve``, ``claims`` is what its arguments were made for."""
 
 
 class TableValues:
     """From a whole table: of inner products, with ``norms``, or the caller's precomputed kernel."""
 
-    weights_per_job = 0
+    weights_per_job, near = 0, None
 
     def __init__(
         self,
@@ -121,7 +136,7 @@ class TableValues:
         grid, values = (warp_grid(side), n_tasks), {**values, **self._own}
         return self._device.bind("gather_block", grid, THREADS, values, self._variant)
 
-    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
         return self.read({**values, **NO_CACHE}, jobs)
 
     def read(self, values: Arguments, jobs: Jobs) -> list[Launch]:
@@ -133,9 +148,14 @@ class ComputedValues:
     """From the points, and from their stored rows where there are some and that pays."""
 
     def __init__(
-        self, device: Device, kernel: Kernel, points: Points, cache: RowCache | None = None
+        self,
+        device: Device,
+        kernel: Kernel,
+        points: Points,
+        cache: RowCache | None = None,
+        near: Near | None = None,
     ) -> None:
-        self._device, self._points, self._cache = device, points, cache
+        self._device, self._points, self._cache, self.near = device, points, cache, near
         self._own, self.real = {**points._asdict(), "kernel": kernel}, points.variant.real
         self.weights_per_job = weights_per_job(kernel, points.n_features)
 
@@ -157,9 +177,9 @@ class ComputedValues:
         values, variant = {**values, **self._own, "span": span}, self._points.variant
         return self._device.bind("gram", grid, tile.threads, values, variant, tile.shared_bytes)
 
-    def update(self, values: Arguments, jobs: Jobs, claimed: bool = False) -> list[Launch]:
+    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
         device, points, cache = self._device, self._points, self._cache
-        values = {**values, **self.solver_arguments(jobs), **self._own}
+        values = {**values, **self.solver_arguments(claims or jobs), **self._own}
         if cache and cache.whole:
             return self._stored(cache).update(values, jobs)
         if cache and values["capacity"]:
@@ -168,13 +188,13 @@ class ComputedValues:
                 "claim_rows", (blocks, jobs.n_jobs), THREADS, values, Variant(self.real, self.real)
             )
             read = self._stored(cache).read(values, jobs)
-            return [*([] if claimed else [claim]), cache.store_rows, *read]
+            return [*([] if claims else [claim]), cache.store_rows, *read]
         if self.weights_per_job:
             values = {**values, "bias": 0.0, "adds": True, "exactly": self.real is np.float64}
             grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
             project = device.bind("project", grid, THREADS, values, points.variant)
             return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
-        return bind_update(device, "update", points.tile, points.variant, values, jobs)
+        return bind_update(device, "update", points.tile, points.variant, values, jobs, self.near)
 
     def _stored(self, cache: RowCache) -> TableValues:
         stored = cache.table, cache.pitch, self._points.norms
@@ -194,14 +214,30 @@ def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> 
         "delta": np.concatenate(weights, dtype=values.real),
         "f": np.zeros(n_targets),
     }
+    lists = skipping_buffers(device, n_targets) if values.near else {}
+    if values.near:  # rows and columns go by place, so that a tile has few cells
+        places = values.near.places
+        given["order"] = _by_place(places[given["rows"]], jobs["n_targets"])
+        along = _by_place(places[given["changed"]], jobs["n_columns"])
+        given["changed"], given["delta"] = given["changed"][along], given["delta"][along]
     w = device.empty(len(jobs) * values.weights_per_job, np.float64)
     n_partials = partial_sums(device, len(jobs) * max(map(len, rows)), max(map(len, columns)))
     partials = device.empty(n_partials, np.float64)
     return {
         "w": w,
         "partials": partials,
+        **{name: device.empty(*shape) for name, shape in lists.items()},
         **{name: device.upload(array) for name, array in given.items()},
     }
+
+
+def _by_place(places: Array, sizes: Array) -> Array:
+    """The order that sorts each of these pieces."""
+    order = np.argsort(places, kind="stable")
+    if len(sizes) > 1:
+        pieces = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)
+        order = order[np.argsort(pieces[order], kind="stable")]
+    return order.astype(np.int32)
 
 
 def run(launches: Sequence[Launch]) -> None:

@@ -3,16 +3,18 @@
 The state goes up once and comes down once. In between, only a few numbers a problem cross the bus.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpusvm.backends.cuda.device import Device, Launch
+from gpusvm.backends.cuda.neighbours import skipping_buffers
 from gpusvm.backends.cuda.points import THREADS, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
-from gpusvm.backends.cuda.tuning import BOX_BYTES, SOLVE_ITEMS, WARP
+from gpusvm.backends.cuda.sweeps import CudaSweeper, Sweeping
+from gpusvm.backends.cuda.tuning import BLOCK_REDUCTION, BOX_BYTES, SOLVE_ITEMS, WARP
 from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, round_up
@@ -39,17 +41,26 @@ def _twin_halves(batch: Batch, problems: Array) -> dict[int, int]:
 
 class CudaWorkspace:
     rounds_per_report = 8  # those past a problem's goal return at once
-    largest_sweep_block = 0
 
     def __init__(
-        self, device: Device, kernel_values: Values, state: State, problems: Array, q: int
+        self,
+        device: Device,
+        kernel_values: Values,
+        state: State,
+        problems: Array,
+        q: int,
+        sweeping: Sweeping | None = None,
     ) -> None:
         self._device, self._state, self.problems, self._q = device, state, problems, q
         self._kernel_values, real = kernel_values, kernel_values.real
         self._tasks: Sequence[Task] = ()
-        self._launches: dict[str, list[Launch]] = {}  # of each step, for these tasks
+        self._launches: dict[Hashable, list[Launch]] = {}  # of each step, for these tasks
         batch, slots = state.batch, len(problems)
         sizes = batch.sizes[problems]
+        self._sweeper = sweeper = sweeping and CudaSweeper(device, sweeping, sizes, real)
+        self.prices = sweeper.prices if sweeper else None
+        self._steps = state.steps[problems]  # at the last report
+        self._sweep: tuple[Jobs, Jobs] | None = None  # bounds on its blocks and its updates
         # Neighbouring problems, as most waves are, go up and come down with no copy on the host.
         first, last = batch.offsets[[problems[0], problems[-1] + 1]]
         in_a_row = (np.diff(problems) == 1).all()
@@ -65,14 +76,15 @@ class CudaWorkspace:
         progress["support"] = np.diff(
             np.searchsorted(nonzero(state.beta[picked]), np.append(firsts, n))
         )
+        rows = batch.rows[picked]
         given = {
-            "rows": batch.rows[picked],
+            "rows": rows,
             "lower": batch.lower[picked],
             "upper": batch.upper[picked],
             "group": batch.group[picked],
             "beta": state.beta[picked],
             "f": state.f[picked],
-            "order": np.arange(n, dtype=np.int32),
+            "order": sweeper.first_order(rows) if sweeper else np.arange(n, dtype=np.int32),
             "held": np.zeros(n, np.bool_),
             "members": np.full(slots * q, -1, np.int32),
             "progress": progress,
@@ -85,7 +97,7 @@ class CudaWorkspace:
             "left_out": (n, np.int32),
             "saved_order": (n, np.int32),
             "saved_beta": (n, np.float64),
-            "blocks": (slots * q * q, real),
+            "blocks": (max(slots * q * q, sweeper.block_values if sweeper else 0), real),
             "extremes": (slots * batch.n_groups * self._parts, record("Candidate")),
             "tasks": (slots, record("Task")),
             "levels": (slots, record("Level")),
@@ -97,6 +109,11 @@ class CudaWorkspace:
             blank |= dict.fromkeys(("leaders", "followers"), (n, np.int32))
             blank |= {"n_leaders": (slots, np.int32), "stretches": (slots, record("Stretch"))}
         blank["partials"] = (partial_sums(device, n, int(sizes.max())), np.float64)
+        if sweeper:
+            more_given, more_blank = sweeper.buffers(self._parts)
+            given, blank = given | more_given | {"first_order": given["order"]}, blank | more_blank
+        if kernel_values.near:
+            blank |= skipping_buffers(device, n)
         blank_bytes = sum(size * np.dtype(dtype).itemsize for size, dtype in blank.values())
         device.reserve(sum(array.nbytes for array in given.values()) + blank_bytes)
         # Everything that a kernel can ask for, by the name of its parameter.
@@ -105,44 +122,43 @@ class CudaWorkspace:
             **{name: device.empty(*shape) for name, shape in blank.items()},
             "n_groups": batch.n_groups,
             "q": q,
+            "reduction": BLOCK_REDUCTION,
         }
         unapplied = state.unapplied[picked]
         self._had_unapplied = len(moved := nonzero(unapplied)) > 0
         if self._had_unapplied:
             counts = np.diff(np.searchsorted(moved, np.append(firsts, n)))
             device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
-            device.write(self.values["changed"], given["rows"][moved])
+            device.write(self.values["changed"], rows[moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
-            rows = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist())
-            run(kernel_values.update(self.values, Jobs.within(rows, counts)))
+            targets = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist())
+            run(kernel_values.update(self.values, Jobs.within(targets, counts)))
 
     def working_set_size(self, active: int) -> int:
         return self._q
 
     def assign(self, tasks: Sequence[Task]) -> None:
-        if tasks == self._tasks:
+        sweep = next((task.sweep for task in tasks if task.sweep), None)
+        plain = [task._replace(sweep=None) for task in tasks] if sweep else tasks
+        if plain != self._tasks:
+            self._assign_plain(plain)
+        if not (sweep and self._sweeper):
+            self._sweep = None
             return
-        self._tasks, self._launches, self._paired = list(tasks), {}, False
-        active = [task.active for task in tasks]
-        self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
-        slot, first = self._slot, self._first
-        records = [
-            (t.goal, t.step_limit, slot[t.problem], first[t.problem], t.active, False)
-            for t in tasks
-        ]
-        self._device.write(self.values["tasks"], np.array(records, record("Task")))
+        if self._sweep is None:  # the rounds of a cycle differ only in their tour
+            slots = np.array([self._slot[task.problem] for task in tasks])
+            steps_left = np.array([task.step_limit for task in tasks]) - self._steps[slots]
+            self._sweep = self._sweeper.plan(self.values, tasks, slots, steps_left)
+        self._sweeper.set_tour(self.values, sweep.tour)
 
     def select(self) -> None:
-        if self._jobs.most_targets > self._q:
-            grid = (warp_grid(self._q // 4), self._jobs.n_jobs)
-            self._step("select", lambda: [self._bind("nominate", grid, THREADS)])
+        self._step("select", self._bind_select)
 
     def gram(self) -> None:
-        count, side = self._jobs.n_jobs, min(self._jobs.most_targets, self._q)
-        self._step("gram", lambda: [self._of_rounds().gram(self.values, count, side)])
+        self._step("gram", self._bind_gram)
 
     def solve(self) -> None:
-        self._step("solve", lambda: [self._bind_solve()])
+        self._step("solve", self._bind_solve)
 
     def update(self) -> None:
         if not self._paired:
@@ -150,16 +166,18 @@ class CudaWorkspace:
             active = [task.active for task in self._tasks]
             rows = self._pair_up(problems, [0] * len(active), active)
             self._updates = Jobs.within(rows, [min(each, self._q) for each in active])
-        self._step("update", lambda: self._of_rounds().update(self.values, self._updates, True))
+        self._step("update", self._bind_update)
 
     def report(self) -> list[Report]:
         grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
         threads = THREADS if self._parts > 1 else _threads_for(most_active, THREADS)
-        kernels = ("find_extremes", "count_bands")
+        kernels, self._sweep = ("find_extremes", "count_bands"), None
         self._step("report", lambda: [self._bind(each, grid, threads) for each in kernels])
         reports = self._device.download(self.values["reports"], self._jobs.n_jobs)
+        self._steps[self._slots] = reports["steps"]
         columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps", "support"))
-        return list(map(Report, *columns, reports["counts"].cumsum(axis=1)))
+        within = reports["counts"].cumsum(axis=1)
+        return list(map(Report, *columns, within, reports["best_step"].tolist()))
 
     def shrink(self, levels: Sequence[Level]) -> None:
         self._launch_on_levels("shrink", levels)
@@ -170,6 +188,8 @@ class CudaWorkspace:
         left_out = [level.outer - level.inner for level in levels]
         rows = self._pair_up([level.problem for level in levels], inner, left_out)
         run(self._kernel_values.update(self.values, Jobs.within(rows, inner)))
+        if self._sweeper:
+            self._bind("restore_order", (self._parts, len(levels)), THREADS)()
 
     def finish(self) -> None:
         state, download = self._state, self._device.download
@@ -181,6 +201,17 @@ class CudaWorkspace:
         if self._had_unapplied:
             state.unapplied[self._variables] = 0
         state.steps[self.problems] = download(self.values["progress"])["steps"]
+
+    def _assign_plain(self, tasks: Sequence[Task]) -> None:
+        self._tasks, self._launches, self._paired, self._sweep = list(tasks), {}, False, None
+        active = [task.active for task in tasks]
+        self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
+        self._slots = [self._slot[task.problem] for task in tasks]
+        records = [
+            (t.goal, t.step_limit, slot, self._first[t.problem], t.active, False)
+            for t, slot in zip(tasks, self._slots, strict=True)
+        ]
+        self._device.write(self.values["tasks"], np.array(records, record("Task")))
 
     def _launch_on_levels(self, kernel: str, levels: Sequence[Level]) -> None:
         self._paired = False
@@ -205,18 +236,49 @@ class CudaWorkspace:
         return self._kernel_values
 
     def _step(self, name: str, bind: Callable[[], list[Launch]]) -> None:
-        if name not in self._launches:
-            self._launches[name] = bind()
-        run(self._launches[name])
+        if (key := (name, self._sweep)) not in self._launches:
+            self._launches[key] = bind()
+        run(self._launches[key])
 
-    def _bind_solve(self) -> Launch:
-        real, jobs = self._kernel_values.real, self._jobs
-        threads = round_up(-(-min(jobs.most_targets, self._q) // SOLVE_ITEMS), WARP)
-        values = {**self.values, **self._of_rounds().solver_arguments(jobs)}
-        shared_bytes = threads * SOLVE_ITEMS * BOX_BYTES
-        return self._device.bind(
-            "solve", (jobs.n_jobs, 1), threads, values, Variant(real), shared_bytes
-        )
+    def _blocks(self) -> tuple[dict[str, Any], Jobs]:
+        """What the first three steps work on: the tasks, or in a sweep their stretches."""
+        if self._sweep and self._sweeper:
+            return self._sweeper.of_blocks(self.values), self._sweep[0]
+        return self.values, self._jobs
+
+    def _bind_select(self) -> list[Launch]:
+        (values, blocks), launches = self._blocks(), []
+        if self._sweep and self._sweeper:
+            launches.append(self._sweeper.bind_tour(self.values, self._parts))
+        if blocks.most_targets > (q := values["q"]):
+            grid = (warp_grid(q // 2 if self._sweep else q // 4), blocks.n_jobs)
+            launches.append(self._device.bind("nominate", grid, THREADS, values))
+        return launches
+
+    def _bind_gram(self) -> list[Launch]:
+        values, blocks = self._blocks()
+        return [self._of_rounds().gram(values, blocks.n_jobs, blocks.most_columns)]
+
+    def _bind_solve(self) -> list[Launch]:
+        values, blocks = self._blocks()
+        threads = round_up(-(-blocks.most_columns // SOLVE_ITEMS), WARP)
+        values = {**values, **self._of_rounds().solver_arguments(self._update_bounds())}
+        variant, shared_bytes = Variant(self._kernel_values.real), threads * SOLVE_ITEMS * BOX_BYTES
+        grid = (blocks.n_jobs, 1)
+        return [self._device.bind("solve", grid, threads, values, variant, shared_bytes)]
+
+    def _update_bounds(self) -> Jobs:
+        """With regression's two variables of a row counted twice."""
+        return self._sweep[1] if self._sweep else self._jobs
+
+    def _bind_update(self) -> list[Launch]:
+        bounds = self._update_bounds()
+        jobs = self._updates._replace(columns=bounds.columns, most_columns=bounds.most_columns)
+        update = self._of_rounds().update(self.values, jobs, claims=bounds)
+        if not (self._sweep and (sweeper := self._sweeper)):
+            return update
+        join = sweeper.bind_join(self.values, self._parts)
+        return [sweeper.bind_merge(self.values), *update, *join]
 
     def _bind(self, kernel: str, grid: tuple[int, int], threads: int) -> Launch:
         variant = Variant(self._kernel_values.real)

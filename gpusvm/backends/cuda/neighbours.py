@@ -1,0 +1,135 @@
+"""Finding rows' neighbourhoods on a GPU, and listing the columns that an update cannot skip."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpusvm.backends.cuda.device import Buffer, Device, Launch
+from gpusvm.backends.cuda.points import THREADS, Points
+from gpusvm.backends.cuda.tuning import CHUNK, WARP, Tile
+from gpusvm.backends.locality import is_local
+from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.data import Matrix
+from gpusvm.core.kernel import Kernel
+from gpusvm.core.neighbourhoods import Cells, Neighbourhoods, find_neighbourhoods, rounding_of
+
+# For an update that skips nothing. See near.cuh.
+NO_SKIPPING: dict[str, Any] = {"granules": None, "near_counts": None}
+NO_SKIPPING.update(granule_bits=0, granule_pitch=0)
+_GRANULES_PER_TARGET = 16
+_MOST_GRANULES = 4096  # of a block; finer ones would take longer to list than they save
+_SIGN = np.uint32(1 << 31)
+
+
+def neighbourhoods_of(
+    device: Device, points: Points, norms: Array, longest_sum: int, with_leads: bool
+) -> Neighbourhoods:
+    """Only skipping needs the leads."""
+    tile, rounding = points.tile, rounding_of(float(norms.max()), longest_sum)
+    nearest = device.empty(len(norms), np.uint64)
+
+    def launch(picks: Array | None, landmarks: Array, found: Buffer, leads: Buffer | None) -> None:
+        values = {**points._asdict(), "landmarks": device.upload(landmarks), "nearest": found}
+        values |= {"picks": None if picks is None else device.upload(picks), "leads": leads}
+        values |= {"n_rows": found.size, "n_cells": len(landmarks)}
+        grid = (-(-found.size // tile.rows), 1)
+        device.launch("find_cells", grid, tile.threads, values, points.variant, tile.shared_bytes)
+
+    def find_leads(picks: Array | None, landmarks: Array, found: Buffer) -> Array:
+        leads = device.upload(np.full(len(landmarks) ** 2, np.inf, np.float32).view(np.int32))
+        launch(picks, landmarks, found, leads)
+        return device.download(leads).view(np.float32).reshape(len(landmarks), -1)
+
+    def find_cells(_everyone: Array, landmarks: Array) -> Cells:
+        device.write(nearest, np.zeros(len(norms), np.uint64))
+        launch(None, landmarks, nearest, None)
+        cells, keys = device.download(nearest).view(np.uint32).reshape(-1, 2).T
+        nearness = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float32)
+        return Cells((~cells).astype(np.int16), np.zeros((1, 1)), norms - nearness, rounding)
+
+    def find_distances(landmarks: Array) -> Array:
+        """They are the leads of the landmarks, if each is taken as its own cell."""
+        keys = norms[landmarks].astype(np.float32).view(np.uint32) | _SIGN
+        own = np.column_stack([~np.arange(len(keys), dtype=np.uint32), keys]).view(np.uint64)
+        return find_leads(landmarks, landmarks, device.upload(own))
+
+    found = find_neighbourhoods(find_cells, find_distances, len(norms))
+    if not with_leads:
+        return found
+    leads = find_leads(None, found.landmarks, nearest)
+    return replace(found, cells=found.cells._replace(leads=leads))
+
+
+class Near(NamedTuple):
+    """Which cells are near which, under one kernel. Cells are numbered along the first tour."""
+
+    places: Array  # (rows,) int16
+    arguments: dict[str, Any]
+
+    def of(self, device: Device, picks: Array) -> "Near":
+        """For points that are some of the rows."""
+        places = self.places[picks]
+        return Near(places, {**self.arguments, "places": device.upload(places)})
+
+    def bind(
+        self, device: Device, values: dict[str, Any], grid: tuple[int, int], tile: Tile, most: int
+    ) -> list[Launch]:
+        """For an update with this grid, whose blocks have up to ``most`` columns. It puts the
+        lists' sizes into ``values``, or leaves nothing to skip if they have no room."""
+        blocks = grid[0] * grid[1]
+        if blocks > values["near_counts"].size:
+            values.update(NO_SKIPPING)
+            return []
+        pitch = min(values["granules"].size // blocks, _MOST_GRANULES)
+        values.update(granule_bits=int(max(most - 1, 0) // pitch).bit_length(), granule_pitch=pitch)
+        given = {**values, **self.arguments, "height": tile.rows}
+        return [device.bind("list_near", grid, THREADS, given)]
+
+
+def skipping_buffers(device: Device, n_targets: int) -> dict[str, tuple[int, type]]:
+    """The size and type of each that updates of so many targets need."""
+    blocks = n_targets // 8 + 4 * device.card.multiprocessors
+    granules = _GRANULES_PER_TARGET * n_targets + _MOST_GRANULES * device.card.multiprocessors
+    return {"granules": (min(granules, 2**31 - 1), np.int32), "near_counts": (blocks, np.int32)}
+
+
+def placed_near(device: Device, places: Array, near: Array) -> Near:
+    bits = np.packbits(np.pad(near, ((0, 0), (0, -len(near) % WARP))), 1, "little")
+    words = np.ascontiguousarray(bits).view(np.uint32)
+    own = {"places": device.upload(places), "near": device.upload(words)}
+    return Near(places, {**own, "words": words.shape[1]})
+
+
+class Neighbours:
+    """The neighbourhoods of one data set, which are found once and serve every gamma."""
+
+    def __init__(self, device: Device, X: Matrix) -> None:
+        self._device, self._X = device, X
+        self.is_local = cache(partial(is_local, X=X))
+        self._found: Neighbourhoods | None = None
+        self._has_leads = False
+        self._near: dict[tuple[Kernel, Precision], Near] = {}  # the latest
+
+    def find(self, kernel: Kernel, points: Points, norms: Array) -> Neighbourhoods:
+        local, X = self.is_local(kernel), self._X
+        if self._found is None or (local and not self._has_leads):
+            longest_sum = max(int(np.diff(X.indptr).max()) if issparse(X) else X.shape[1], CHUNK)
+            self._found = neighbourhoods_of(self._device, points, norms, longest_sum, local)
+            self._has_leads = local
+        return self._found
+
+    def near(self, kernel: Kernel, real: Precision) -> Near | None:
+        """If the kernel is local, and solving has gone by neighbourhood."""
+        if not (self._found and self._has_leads and self.is_local(kernel)):
+            return None
+        if (kernel, real) not in self._near:
+            by_place = self._found.near_by_place(kernel, real)
+            self._near = {(kernel, real): placed_near(self._device, *by_place)}
+        return self._near[kernel, real]
+
+    def release(self) -> None:
+        """Gives up the device's memory."""
+        self._near = {}
