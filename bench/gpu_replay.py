@@ -221,8 +221,8 @@ class ReplayDevice(EmulatedDevice):
 
     def _list_near(self, given: Any) -> dict[str, Any]:
         """It only counts, since the values that are skipped would change nothing."""
-        near = np.unpackbits(given.near.view(np.uint8), bitorder="little").view(np.bool_)
-        near, size, pairs = near.reshape(-1, 32 * given.words), 1 << int(given.granule_bits), 0
+        bits = np.unpackbits(given.near.view(np.uint8), bitorder="little").view(np.bool_)
+        near, size, pairs = bits.reshape(-1, 32 * given.words), 1 << int(given.granule_bits), 0
         for k, job in enumerate(given.jobs[: given.grid[1]]):
             if job["n_targets"] and job["n_columns"]:
                 count = job["n_targets"] if given.followers is None else given.n_leaders[k]

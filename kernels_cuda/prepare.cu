@@ -21,6 +21,20 @@ prepare(const source* data, const int* picks, const double* origin, int n_rows, 
   if (threadIdx.x % 32 == 0) norms[first + row] = real(norm);
 }
 
+// The sums of each row's values less `shift`, and of their squares.   totals (2, n_rows)
+extern "C" __global__ void __launch_bounds__(256)
+total_rows(const source* data, int n_rows, int n_features, double shift, double* totals) {
+  const long long row = warp_number();
+  if (row >= n_rows) return;
+  double sum = 0, squares = 0;
+  for (int k = threadIdx.x % 32; k < n_features; k += 32) {
+    const double value = data[row * n_features + k] - shift;
+    sum += value, squares = fma(value, value, squares);
+  }
+  sum = warp_sum(sum), squares = warp_sum(squares);
+  if (threadIdx.x % 32 == 0) totals[row] = sum, totals[n_rows + row] = squares;
+}
+
 // What the host would otherwise need all the data for. Deviations are from the first element plus `shift`.
 //   sums (warps, 6): the deviations, their squares and their magnitudes; the greatest magnitude and
 //   squared norm; and 1 if a value is negative

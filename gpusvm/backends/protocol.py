@@ -7,7 +7,7 @@ import numpy as np
 
 from gpusvm.backends.locality import Prices, Sweep
 from gpusvm.core.arrays import Array, Precision, distinct, split
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.loss import Loss
@@ -239,6 +239,9 @@ class Backend(Protocol):
 
     def shortfall(self, X: Matrix, is_table: bool) -> str | None:
         """Why a fit on X would not fit in this device's memory, if it would not."""
+
+    def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
+        """Of rows whose kernel matrix, with the same ``cache_bytes``, is to follow."""
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
         """With no ``cache_bytes`` the backend chooses."""

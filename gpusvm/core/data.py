@@ -89,8 +89,9 @@ def peak(X: Matrix) -> float:
 class Measures:
     """The figures of X that kernels depend on, from one pass over it."""
 
-    def __init__(self, X: Matrix) -> None:
-        self.X = X
+    def __init__(self, X: Matrix, row_totals: Callable[[float], Array] | None = None) -> None:
+        """``row_totals`` is the function of that name for X, if a device can do it faster."""
+        self.X, self._find_totals = X, row_totals
 
     @cached_property
     def largest_norm(self) -> float:
@@ -106,7 +107,7 @@ class Measures:
         size = totals.shape[1] * self.X.shape[1]
         mean, square = (totals / size).sum(axis=1).tolist()
         if mean**2 > 0.99 * square:  # the difference below would cancel
-            totals = _row_totals(self.X, mean)[:, slice(None) if rows is None else rows]
+            totals = self._totals_from(mean)[:, slice(None) if rows is None else rows]
             mean, square = (totals / size).sum(axis=1).tolist()
         return max(square - mean**2, 0.0)
 
@@ -127,10 +128,13 @@ class Measures:
 
     @cached_property
     def _row_totals(self) -> Array:
-        return _row_totals(self.X, 0.0)
+        return self._totals_from(0.0)
+
+    def _totals_from(self, shift: float) -> Array:
+        return self._find_totals(shift) if self._find_totals else row_totals(self.X, shift)
 
 
-def _row_totals(X: Matrix, shift: float) -> Array:
+def row_totals(X: Matrix, shift: float) -> Array:
     """(2, rows): the sums of X - shift and of its squares, in float64 and with no copy of X."""
     totals, step = np.empty((2, X.shape[0])), max(_CHUNK // X.shape[1], 1)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -91,13 +91,16 @@ def find_neighbourhoods(
 
 def _tour(distances: Array, random: np.random.Generator) -> Array:
     """All parts are halved at once, each across the line from one of its cells to the farthest."""
-    n_cells = len(distances)
-    order, starts = random.permutation(n_cells), np.zeros(1, int)
-    while n_cells > _CELLS_IN_A_LEAF * len(starts):
-        sizes = np.diff(starts, append=n_cells)
-        part = np.repeat(np.arange(len(starts)), sizes)
-        one = order[starts + random.integers(sizes)][part]
-        other = order[np.lexsort((-distances[one, order], part))[starts]][part]
-        order = order[np.lexsort((distances[one, order] - distances[other, order], part))]
-        starts = np.unique(np.append(starts, starts + sizes // 2))
+    n_cells, parts = len(distances), 1
+    order, places = random.permutation(n_cells), np.arange(n_cells)
+    while n_cells > _CELLS_IN_A_LEAF * parts:
+        part = places * parts // n_cells
+        starts = -(-places[: parts + 1] * n_cells // parts)
+        one = order[((starts[1:] - starts[:-1]) * random.random(parts)).astype(int) + starts[:-1]]
+        from_one = distances[one[part], order]
+        reach = np.maximum.reduceat(from_one, starts[:-1])[part]
+        other = np.maximum.reduceat(order * (from_one == reach), starts[:-1])
+        # The arc tangent keeps each key within its own part's range, so one sort serves all.
+        along = np.arctan2(from_one - distances[other[part], order], reach, dtype=np.float64)
+        order, parts = order[np.argsort(4 * part + along, kind="stable")], 2 * parts
     return order

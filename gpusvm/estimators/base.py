@@ -25,6 +25,7 @@ from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
 from gpusvm.estimators.identity import identity_of
 from gpusvm.estimators.inputs import (
     fitting,
+    naming_bad_values,
     read_rows,
     read_rows_and_targets,
     read_targets,
@@ -75,7 +76,9 @@ class KernelMachine(FittedMachine):
     history: bool = False
     checkpoint: FileName | None = None
 
-    def _read_training_set(self, X: Any, y: Any) -> tuple[Matrix, Any]:
+    def _read_training_set(
+        self, X: Any, y: Any, measured_later: bool = False
+    ) -> tuple[Matrix, Any]:
         """The rows (or their kernel matrix), and the targets."""
         self._callable = (self.kernel, X) if callable(self.kernel) else None
         supervised, several = not isinstance(self, OutlierMixin), isinstance(self, RegressorMixin)
@@ -85,7 +88,7 @@ class KernelMachine(FittedMachine):
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if supervised:
-            X, y = read_rows_and_targets(self, X, y, several)
+            X, y = read_rows_and_targets(self, X, y, several, measured_later)
         else:
             X, y = read_rows(self, X, reset=True), None
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
@@ -137,12 +140,14 @@ class KernelMachine(FittedMachine):
 
     def _training_set(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Any]:
         """The rows, targets and weights, for as long as the fit lasts."""
-        return nullcontext((*self._read_training_set(X, y), sample_weight))
+        rows, targets = self._read_training_set(X, y, measured_later=self.kernel != "precomputed")
+        return nullcontext((rows, targets, sample_weight))
 
     def _make_solver(self, rows: Matrix, settings: Settings, n_fits: int) -> tuple[Solver, str]:
         """With the name of its device."""
         parameters = self._kernel_parameters()
-        solver, backend = make_solver(rows, parameters, settings, self.device, n_fits)
+        with naming_bad_values(self, rows):
+            solver, backend = make_solver(rows, parameters, settings, self.device, n_fits)
         return solver, backend.name
 
     def _open_checkpoint(

@@ -18,7 +18,8 @@ _FEW_VALUES = 4096
 
 
 class Editable:
-    """Keeps its array in the model's ``__dict__``, under its own name."""
+    """Keeps its array in the model's ``__dict__``, under its own name. One that a fit has put
+    there in a narrower type is widened when it is first asked for."""
 
     def __init__(self, dtype: type) -> None:
         self._dtype = dtype
@@ -32,6 +33,8 @@ class Editable:
         state, name = model.__dict__, self._name
         if name not in state:
             raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
+        if state[name].dtype != self._dtype:
+            state[name] = state[name].astype(self._dtype)
         if name not in state.get(WATCHED, ()):
             watch(state, name)
         return state[name]

@@ -16,7 +16,7 @@ from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, Readout
 from gpusvm.estimators.callables import tables_to_predict
-from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints, watch
+from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints
 from gpusvm.estimators.inputs import library_of, read_rows_to_predict
 from gpusvm.estimators.saving import Versioned
 from gpusvm.training.fit import Fit, terms_of
@@ -59,7 +59,10 @@ class FittedMachine(Versioned):
             self._callable = self._callable[0], X.rows(np.sort(support))
         vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
         form = _as_csr if sparse.issparse(vectors) else np.asarray
-        self.support_vectors_ = form(vectors.astype(np.float64, copy=False))
+        if isinstance(vectors, np.ndarray) and vectors.dtype == np.float32:
+            self.__dict__["support_vectors_"] = vectors  # widening could take longer than the fit
+        else:
+            self.support_vectors_ = form(vectors)
         self.dual_coef_ = form(self.dual_coef_)
         self._start_predicting()
 
@@ -87,7 +90,7 @@ class FittedMachine(Versioned):
             "intercept_": (n_classes * (n_classes - 1) // 2 or n_targets,),
             "support_vectors_": (0, 0) if is_table else (n_vectors, width),
         }
-        wrong = [name for name, shape in expected.items() if getattr(self, name).shape != shape]
+        wrong = [name for name, shape in expected.items() if vars(self)[name].shape != shape]
         if self.n_support_.sum() != n_vectors or self.n_support_.min() < 0:
             wrong.append("n_support_")
         if not self._callable and self.n_features_in_ != width:
@@ -98,7 +101,7 @@ class FittedMachine(Versioned):
             raise ValueError(f"The model is damaged: {wrong[0]} does not fit its other arrays.")
 
     def _prepare_prediction(self) -> Any:
-        kernel, vectors = Kernel(*self._fitted_kernel), self.support_vectors_
+        kernel, vectors = Kernel(*self._fitted_kernel), vars(self)["support_vectors_"]
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
         if kernel.is_table:
@@ -173,7 +176,7 @@ class FittedMachine(Versioned):
         state, twin = self.__dict__, object.__new__(type(self))
         for name in list(state):
             if isinstance(getattr(type(self), name, None), Editable):
-                watch(state, name)
+                getattr(self, name)  # which has it watched
         twin.__dict__.update(state)
         if WATCHED in state:
             twin.__dict__[WATCHED] = dict(state[WATCHED])

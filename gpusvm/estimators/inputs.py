@@ -12,6 +12,7 @@ from sklearn.utils._array_api import _convert_to_numpy, get_namespace_and_device
 from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
+    assert_all_finite,
     check_array,
     check_consistent_length,
     column_or_1d,
@@ -174,10 +175,13 @@ def read_rows_to_predict(estimator: Any, X: Any, **options: Any) -> Matrix:
 
 
 def read_rows_and_targets(
-    estimator: Any, X: Any, y: Any, several: bool = False
+    estimator: Any, X: Any, y: Any, several: bool = False, measured_later: bool = False
 ) -> tuple[Matrix, Array]:
-    """With ``several``, y may have a column for each of two or more targets."""
-    if _is_plain(X) and _are_plain_targets(y, X.shape[0]):
+    """With ``several``, y may have a column for each of two or more targets.
+
+    Rows that are ``measured_later`` may still hold NaN or infinity: see ``naming_bad_values``.
+    """
+    if _is_plain(X, not measured_later or issparse(X)) and _are_plain_targets(y, X.shape[0]):
         vars(estimator).pop("feature_names_in_", None)
         estimator.n_features_in_ = X.shape[1]
         return X, y
@@ -187,6 +191,17 @@ def read_rows_and_targets(
         return read_rows(estimator, X, reset=True), y
     X, y = validate_data(estimator, X, y, multi_output=several, **_FORM)
     return canonical(X), _flat_if_single(y)
+
+
+@contextmanager
+def naming_bad_values(estimator: Any, X: Matrix) -> Iterator[None]:
+    """Measuring rows fails on NaN and infinity, which saves a pass to look for them beforehand."""
+    try:
+        yield
+    except ValueError:
+        if isinstance(X, np.ndarray):
+            assert_all_finite(X, estimator_name=type(estimator).__name__, input_name="X")
+        raise
 
 
 def read_targets(estimator: Any, X: Any, y: Any, several: bool = False) -> Array:

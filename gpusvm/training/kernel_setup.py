@@ -42,12 +42,13 @@ class Solvers:
         self, X: Matrix, device: str, cache_bytes: int | None, n_fits: int, is_table: bool = False
     ) -> None:
         X = dense_if_cheap(X, cache_bytes)
-        self._measures, self._X = data.Measures(X), data.Vocabulary(X).narrow(X)
+        self._X = data.Vocabulary(X).narrow(X)
         self._cache_bytes, self._shared = cache_bytes, n_fits > 1
         self._entries_per_row = 1 if is_table else self._X.size // X.shape[0]
         self._longest_sum = 0 if is_table else longest_sum(self._X)
         columns = n_fits * (1 if is_table else X.shape[0])
         self.backend = backend_to_fit(self._X, device, columns, is_table, may_stream=True)
+        self._measures = self.backend.measures(X, cache_bytes)
         self._matrix: KernelMatrix | None = None
 
     def kernel(

@@ -15,6 +15,7 @@ from gpusvm.backends.cluster.crew import Call
 from gpusvm.backends.cluster.terms import Courier, Terms
 from gpusvm.backends.cluster.working_set import Block, extremes_of, state_of
 from gpusvm.backends.cpu.selection import Variables
+from gpusvm.backends.locality import Prices
 from gpusvm.backends.protocol import (
     BANDS,
     BLOCK_REDUCTION,
@@ -32,7 +33,7 @@ WORKING_SET = 4096
 
 class ClusterWorkspace:
     rounds_per_report = 1
-    prices = None
+    prices: Prices | None = None
 
     def __init__(self, courier: Courier, state: State, problems: Array) -> None:
         self._courier, self._crew = courier, courier.X.crew

@@ -9,7 +9,7 @@ from gpusvm.backends.cpu.threads import thread_count
 from gpusvm.backends.memory import ALWAYS_THERE, available_bytes
 from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core.arrays import Precision
-from gpusvm.core.data import LazyTable, Matrix
+from gpusvm.core.data import LazyTable, Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 
@@ -29,6 +29,9 @@ class CpuBackend:
         if needed < ALWAYS_THERE or needed <= (available := available_bytes()):
             return None
         return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
+
+    def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
+        return Measures(X)
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
         if isinstance(X, LazyTable):

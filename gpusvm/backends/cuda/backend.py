@@ -21,7 +21,7 @@ from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE, CudaWorkspace
 from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.arrays import Array, Precision, round_up
-from gpusvm.core.data import DeviceArray, Matrix
+from gpusvm.core.data import DeviceArray, Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
@@ -34,6 +34,7 @@ _SOLVERS_PER_MULTIPROCESSOR = 4  # of small problems, as its registers allow
 class CudaBackend:
     def __init__(self, device: Device) -> None:
         self._device, self.name = device.pooled(), device.name
+        self._measured: SharedRows | None = None  # until their kernel matrix takes them over
 
     @property
     def breadth(self) -> int:
@@ -51,8 +52,18 @@ class CudaBackend:
         needed = 2 * BYTES_PER_VARIABLE * X.shape[0] + _LEAST_ROWS * bytes_per_point(X, np.float64)
         return needed <= self._device.free_bytes()
 
+    def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
+        """Dense rows have to go to the device anyway, and are measured there."""
+        if not isinstance(X, np.ndarray):
+            return Measures(X)
+        self._measured = SharedRows(self._device, X, cache_bytes)
+        return Measures(X, self._measured.row_totals)
+
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CudaMatrix":
-        return CudaMatrix(SharedRows(self._device, X, cache_bytes), kernel)
+        shared, self._measured = self._measured, None
+        if shared is None or shared.X is not X:
+            shared = SharedRows(self._device, X, cache_bytes)
+        return CudaMatrix(shared, kernel)
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CudaEvaluator:
         return CudaEvaluator(self._device, expansion, precision)

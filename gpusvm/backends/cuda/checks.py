@@ -19,7 +19,7 @@ from gpusvm.backends.cuda.cache import RowCache
 from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.logistic import logistic_pass
 from gpusvm.backends.cuda.neighbours import neighbourhoods_of, placed_near
-from gpusvm.backends.cuda.points import THREADS, PlacedRows, Points
+from gpusvm.backends.cuda.points import THREADS, PlacedRows, Points, total_rows
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.readout import start_readout
 from gpusvm.backends.cuda.sweeps import Sweeping
@@ -38,6 +38,7 @@ from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.locality import Prices, Sweep
 from gpusvm.backends.protocol import BANDS, Level, Line, Product, Solving, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
+from gpusvm.core.data import row_totals
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import (
     HARMONIC,
@@ -83,6 +84,8 @@ def _prepare(device: Device, variant: Variant) -> None:
         expected = (np.abs(X).max(), X.var(), np.square(X).sum(axis=1).max(), True)
         found, deviation = (*placed.summary, placed.deviation()), np.abs(X - X.mean()).mean()
         assert_allclose(found, (*expected, deviation), err_msg="wrong summary")
+        totals = total_rows(device, placed.buffer, X.shape[1], 0.5)
+        assert_allclose(totals, row_totals(X, 0.5), err_msg="wrong totals of rows")
 
 
 @_checks("split.cu")
@@ -155,7 +158,7 @@ def _near(device: Device, variant: Variant) -> None:
     run(placed_near(device, places, near).bind(device, values, (2, 1), tile, n_columns))
     granules, counts = (device.download(values[name]) for name in ("granules", "near_counts"))
     for block, listed in enumerate(granules.reshape(2, -1)):
-        reached = near[places[order[block * height :][:height]]].any(axis=0)[places]
+        reached = near[places[order[block * height :][:height]]][:, places].any(axis=0)
         expected = np.union1d(np.flatnonzero(reached) // 4 * 4, [n_columns - 4])
         assert_array_equal(listed[: counts[block] // 4], expected, "wrong near columns")
 

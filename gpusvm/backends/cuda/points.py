@@ -55,6 +55,16 @@ def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
     return wide and real is np.float32 and multiplies
 
 
+def total_rows(device: Device, data: Buffer, n_features: int, shift: float) -> Array:
+    """(2, rows): the sums of the values less ``shift``, and of their squares."""
+    n_rows = data.size // n_features
+    totals = device.empty(2 * n_rows, np.float64)
+    values = {"data": data, "n_rows": n_rows, "n_features": n_features, "shift": shift}
+    shape, variant = ((warp_grid(n_rows), 1), THREADS), Variant(source=data.dtype.type)
+    device.launch("total_rows", *shape, {**values, "totals": totals}, variant)
+    return device.download(totals).reshape(2, n_rows)
+
+
 class PlacedRows:
     """A matrix in any form, from which points are prepared.
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,14 +12,20 @@ from gpusvm.backends.cuda import first_use
 from gpusvm.backends.cuda.cache import RowCache, lines_within
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.neighbours import Neighbours
-from gpusvm.backends.cuda.points import PlacedRows, Points, bytes_per_point, suits_tensor_cores
+from gpusvm.backends.cuda.points import (
+    PlacedRows,
+    Points,
+    bytes_per_point,
+    suits_tensor_cores,
+    total_rows,
+)
 from gpusvm.backends.cuda.sweeps import Sweeping
 from gpusvm.backends.cuda.tuning import WARP, values_per_step
 from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoods
 from gpusvm.core.arrays import Array, Precision
-from gpusvm.core.data import Matrix
+from gpusvm.core.data import Matrix, row_totals
 from gpusvm.core.kernel import PRODUCT, Kernel
 
 T = TypeVar("T")
@@ -94,8 +101,15 @@ class SharedRows:
         for other in [each for each in self._points if each.real is real or not self.serves_many]:
             del self._points[other]
             self._stores.pop(other, None)
-        self._place(kernel)
+        self._place(kernel.is_table)
         return self.X.shape[0] <= _POINTS_PER_ROOM * self.rows_within_room(real)
+
+    def row_totals(self, shift: float) -> Array:
+        """As in core/data.py. The host does it for rows that the device has no room to keep."""
+        with suppress(MemoryError):
+            if data := self._place().data:
+                return total_rows(self.device, data, self.X.shape[1], shift)
+        return row_totals(self.X, shift)
 
     def norms(self, kernel: Kernel) -> Array:
         frame, n_rows = (self._form(kernel, np.float32).centred, kernel.term), self.X.shape[0]
@@ -117,14 +131,14 @@ class SharedRows:
         if form.centred not in self._origins:
             self._origins[form.centred] = kernel.origin(self.X)
         tile = self.device.tuning.tensor_tile if form.split else None
-        return self._place(kernel).prepare(
+        return self._place(kernel.is_table).prepare(
             self._origins[form.centred], real, picks, tile, form.term
         )
 
     def at_hand(self, kernel: Kernel, real: Precision) -> Values | None:
         """The values, if they need nothing that is not on the device already."""
         if kernel.is_table:
-            table = self._place(kernel).data
+            table = self._place(kernel.is_table).data
             assert table is not None
             return TableValues(self.device, kernel, real, table, self.X.shape[1])
         form = self._form(kernel, real)
@@ -171,16 +185,16 @@ class SharedRows:
             values = np.inf
         return Prices(values, card.multiprocessors, most, side, 2 * side) if most > 1 else None
 
-    def _place(self, kernel: Kernel) -> PlacedRows:
+    def _place(self, is_table: bool = False) -> PlacedRows:
         """The caller's own rows stay on the device only if that leaves room for their points."""
         if self._placed is None:
             X = self.X
             both = X.size * X.dtype.itemsize + X.shape[0] * bytes_per_point(X, np.float64)
-            kept = kernel.is_table or both <= self.room()
+            kept = is_table or both <= self.room()
             if kept:
                 each = [bytes_per_point(X, real) for real in (np.float32, np.float64)]
                 points = X.shape[0] * (sum if self.serves_many else max)(each)
-                needs = getattr(X, "nbytes", 0) + (0 if kernel.is_table else points)
+                needs = getattr(X, "nbytes", 0) + (0 if is_table else points)
                 self.device.reserve(needs, job=(X.shape, self._cache_bytes))
             self._placed = PlacedRows(self.device, X, kept)
         return self._placed

@@ -54,6 +54,7 @@ class CudaWorkspace:
         self._device, self._state, self.problems, self._q = device, state, problems, q
         self._kernel_values, real = kernel_values, kernel_values.real
         self._tasks: Sequence[Task] = ()
+        self._paired = False  # whether regression's twins are listed for these tasks
         self._launches: dict[Hashable, list[Launch]] = {}  # of each step, for these tasks
         batch, slots = state.batch, len(problems)
         sizes = batch.sizes[problems]
