@@ -1,10 +1,11 @@
 """What whole jobs ask of a GPU at the product's own settings, and how long that might take."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -154,6 +155,7 @@ def _counts(works: list[Work], card: Card) -> Account:
     return {
         "rounds": sum(each.pair_steps > 0 for each in launches),
         "launches": len(launches),
+        **_of_a_round(works),
         "waits": sum(each.waits for each in works) + 2 * allocations,  # freeing waits too
         "allocations": allocations,
         "median_blocks": int(np.median([each.blocks for each in products])),
@@ -164,6 +166,19 @@ def _counts(works: list[Work], card: Card) -> Account:
         "serial_steps": sum(each.longest_chain for each in launches),
         "values": dict(+values),
     }
+
+
+def _of_a_round(works: list[Work]) -> Account:
+    """From one launch of the solver to the next, by the kind of round that the first belongs to."""
+    starts = [k for k, each in enumerate(works) if each.kernel == "solve"]
+    rounds = [works[start:stop] for start, stop in pairwise(starts)]
+    launches = defaultdict(list)
+    for own in rounds:
+        kind = "sweep" if any(each.step == "join" for each in own) else "ordinary"
+        launches[f"launches_per_{kind}_round"].append(sum(bool(each.kernel) for each in own))
+    waits = [any(each.waits for each in own) for own in rounds]
+    means = {name: round(float(np.mean(counts)), 2) for name, counts in launches.items()}
+    return means | ({"rounds_with_a_wait": round(float(np.mean(waits)), 3)} if rounds else {})
 
 
 def _floor(model: Any, n_rows: int, y: Any) -> int:

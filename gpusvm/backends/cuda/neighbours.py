@@ -21,6 +21,7 @@ NO_SKIPPING: dict[str, Any] = {"granules": None, "near_counts": None}
 NO_SKIPPING.update(granule_bits=0, granule_pitch=0)
 _GRANULES_PER_TARGET = 16
 _MOST_GRANULES = 4096  # of a block; finer ones would take longer to list than they save
+_SAFE_NORMS = 1e-30, 1e30
 _SIGN = np.uint32(1 << 31)
 
 
@@ -113,9 +114,16 @@ class Neighbours:
         self._has_leads = False
         self._near: dict[tuple[Kernel, Precision], Near] = {}  # the latest
 
-    def find(self, kernel: Kernel, points: Points, norms: Array) -> Neighbourhoods:
+    def find(self, kernel: Kernel, points: Points) -> Neighbourhoods | None:
+        """None if distances are beyond the range of float32, in which cells are found."""
         local, X = self.is_local(kernel), self._X
         if self._found is None or (local and not self._has_leads):
+            if (
+                not _SAFE_NORMS[0]
+                < (norms := self._device.download(points.norms)).max()
+                < _SAFE_NORMS[1]
+            ):
+                return None
             longest_sum = max(int(np.diff(X.indptr).max()) if issparse(X) else X.shape[1], CHUNK)
             self._found = neighbourhoods_of(self._device, points, norms, longest_sum, local)
             self._has_leads = local

@@ -34,7 +34,6 @@ _SHARE_OF_FREE = 0.5
 _LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
 _STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
 _SWEEP_SHARE = 1 / 2  # of what is left of it, for the blocks of a sweep
-_SAFE_NORMS = 1e-30, 1e30  # cells are found in float32
 _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
 
 # From so many dense features on, an inner product is expected to cost more than reading it.
@@ -162,9 +161,8 @@ class SharedRows:
         if prices := self._prices(kernel, real, sizes, q):
             programs += first_use.for_sweeps(points.variant, self.neighbours.is_local(kernel))
         self.device.may_use(programs)
-        sweeping = prices and Sweeping(
-            self.neighbours.find(kernel, points, self.norms(kernel)), prices
-        )
+        found = self.neighbours.find(kernel, points) if prices else None
+        sweeping = Sweeping(found, prices) if found and prices else None
         values = self.at_hand(kernel, real)
         assert values is not None
         return values, sweeping
@@ -172,8 +170,6 @@ class SharedRows:
     def _prices(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Prices | None:
         """If problems of these sizes can gain by neighbourhoods."""
         if not (has_neighbourhoods(kernel) and sizes.max() > max(LEAST_ROWS, 2 * q)):
-            return None
-        if not _SAFE_NORMS[0] < self.norms(kernel).max() < _SAFE_NORMS[1]:
             return None
         form, card, side = self._form(kernel, real), self.device.card, min(q, BLOCK)
         store, points = self._stores.get(form), self._points[form]
