@@ -160,7 +160,7 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
   unsigned ways = 0, second = 0;
   Candidate own[2] = {no_candidate(), no_candidate()};
   for_items([&](int k) {
-    const int given = variable_of(k), v = given < 0 ? task.first : given;
+    const int given = variable_of(k), v = given < 0 ? order[task.first] : given;
     const Box box = box_of(t * ITEMS + k) = {beta[v], lower[v], upper[v]};
     errors[k] = f[v];
     if (given < 0) return;

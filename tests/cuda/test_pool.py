@@ -1,5 +1,7 @@
 """Few calls to the driver for memory, and all of it handed back."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -41,7 +43,7 @@ def test_a_warm_fit_allocates_once_and_a_warm_prediction_never(h100, model, data
 @pytest.mark.parametrize("kind", [SVC, LinearSVC])
 def test_a_warm_prediction_of_rows_on_the_gpu_never_allocates(h100, kind):
     X, y = blobs(300, n_classes=3)
-    model = kind().fit(X, y)
+    model = deepcopy(kind().fit(X, y))  # if Numba compiles in the fit, its garbage holds the model
     model.predict(TensorOnDevice(X))
     h100.log.clear()
     for n_rows in (1, 100, None):
