@@ -1,6 +1,6 @@
 # The wheels bring the CUDA libraries, and the NVIDIA container toolkit brings the driver:
 #   docker build -t gpusvm . && docker run --rm --gpus all gpusvm
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 ARG CUDA_EXTRA=cuda13
 ENV NVIDIA_VISIBLE_DEVICES=all \

@@ -159,7 +159,7 @@ class ReplayDevice(EmulatedDevice):
             members = given.order[first:][:active] if whole else line[line >= 0]
             ends = [extremes(variables, members, g) for g in range(variables.n_groups)]
             allowed = min(step_limit - progress["steps"], BLOCK_STEPS_PER_VARIABLE * min(active, q))
-            before = given.beta[members]
+            allowed, before = min(allowed, given.most_steps), given.beta[members]
             task["settled"] = allowed <= 0 or not max(high - low for low, high in ends) > goal
             if not task["settled"]:
                 values.store_square(given.rows[members], block)

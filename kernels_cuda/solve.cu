@@ -142,7 +142,7 @@ __device__ inline int take_steps(const real* block, int q, int size, Items gradi
 extern "C" __global__ void __launch_bounds__(SOLVE_THREADS)
 solve(Task* tasks, const int* order, const real* blocks, const int* rows, const double* f,
       const double* lower, const double* upper, const signed char* group, int n_groups, int q,
-      double reduction, double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Job* jobs,
+      double reduction, int most_steps, double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Job* jobs,
       Ring* ring, int* claimed, long long* tickets, int* owners, int capacity, int reserve) {
   const Task task = tasks[blockIdx.x];
   const int t = threadIdx.x;
@@ -154,7 +154,7 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
   const bool whole = task.active <= q;
   const auto variable_of = [&](int k) { return t * ITEMS + k < set.size ? set.variables[t * ITEMS + k] : -1; };
   Progress& standing = progress[task.slot];
-  const long long steps_left = task.step_limit - standing.steps;
+  const long long steps_left = min(task.step_limit - standing.steps, 1LL * most_steps);
 
   double errors[ITEMS];
   unsigned ways = 0, second = 0;

@@ -6,7 +6,6 @@ import sys
 import warnings
 
 import pytest
-import sklearn
 from sklearn import svm
 from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
 from sklearn.utils.estimator_checks import check_estimator
@@ -25,8 +24,6 @@ LEFT_OUT = [
     "test_probability_raises_futurewarning",
     "test_svc_nusvc_probA_probB_deprecated",
 ]
-if sklearn.__version__.startswith(("1.7", "1.8")):  # they expect an older error for no weights
-    LEFT_OUT.append("(test_negative_sample_weights_mask_all_samples and NuSVC)")
 
 
 @pytest.mark.host_only

@@ -21,7 +21,7 @@ BLOCK = 1024  # variables
 
 _SAMPLE = 96  # rows
 _MOST_NEAR = 0.5  # of all pairs of rows; with more, skipping the rest does not repay its search
-_STRETCH_PER_BLOCK = 3  # the time hardly changes within a factor of two
+_STRETCH_PER_BLOCK = 1.5  # the time hardly changes within a factor of two
 _CLASHING, _CLEAR = 0.5, 0.9  # the best joint steps that call for fewer blocks, and allow more
 
 
@@ -61,7 +61,7 @@ class Sweep(NamedTuple):
 
 def stretches_of(active: int, q: int) -> int:
     """If nothing limits them."""
-    return max(-(-active // (_STRETCH_PER_BLOCK * q)), 2)
+    return max(math.ceil(active / (_STRETCH_PER_BLOCK * q)), 2)
 
 
 def sweep_for(prices: Prices, active: int, gap: float, limit: float) -> Sweep | None:

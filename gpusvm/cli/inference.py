@@ -84,4 +84,4 @@ def regression_scores(predicted: Array, actual: Array) -> tuple[float, float]:
     """The mean squared error, and the squared correlation."""
     with np.errstate(all="ignore"):
         p, a = predicted - predicted.mean(), actual - actual.mean()
-        return np.square(predicted - actual).mean(), (p @ a) ** 2 / ((p @ p) * (a @ a))
+        return np.square(predicted - actual).mean(), float((p @ a) ** 2 / ((p @ p) * (a @ a)))

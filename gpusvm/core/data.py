@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,7 @@ from gpusvm.core.arrays import Array, Precision, spread
 
 # A C-ordered NumPy array, a canonical CSR matrix or a DeviceArray, of float32 or float64. Dense
 # rows to predict may also be booleans or integers, and are then widened a block at a time.
-Matrix: TypeAlias = Any
+type Matrix = Any
 
 _SAMPLED_COLUMNS = 4
 _CHUNK = 1 << 15  # elements; they stay in the second-level cache

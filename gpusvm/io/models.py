@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable
-from typing import IO, TypeVar
+from typing import IO
 
 from gpusvm.io.files import FileName, reading
 from gpusvm.io.header import Header
@@ -11,12 +11,11 @@ from gpusvm.io.liblinear_model import LinearModel, parse_linear_model
 from gpusvm.io.libsvm_model import LibsvmModel, parse_model
 
 Model = LibsvmModel | LinearModel
-Unpacked = TypeVar("Unpacked")
 
 _ZIP = b"PK"
 
 
-def read_model(
+def read_model[Unpacked](
     path: FileName, unpack: Callable[[FileName, IO[bytes]], Unpacked]
 ) -> Model | Unpacked:
     """``unpack`` is given a file of ``gpusvm.save``."""

@@ -28,7 +28,7 @@ class ProgressBar:
             left = math.log(gap / self._tol) / math.log(peak / self._tol) if gap > self._tol else 0
             self._done[problem] = max(self._done[problem], 1 - left)
             if time.monotonic() - self._drawn >= _SECONDS_BETWEEN_DRAWS:
-                self._draw(self._done.mean(), self._gaps.max(), self._support.sum(), end="")
+                self._draw(self._done.mean(), self._gaps.max(), int(self._support.sum()), end="")
 
     def close(self, gap: float, support: int) -> None:
         self._draw(1.0, gap, support, end="\n")

@@ -30,7 +30,7 @@ def are_bits(X: Matrix) -> bool:
     """Whether these are bytes that can be packed as they are."""
     if not isinstance(X, np.ndarray) or X.itemsize > 1:
         return False
-    return X.dtype == np.bool_ or X.view(np.uint8).max() <= 1
+    return X.dtype == np.bool_ or bool(X.view(np.uint8).max() <= 1)
 
 
 def packed(X: Array, precision: Precision) -> Points:

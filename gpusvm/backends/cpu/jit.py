@@ -4,15 +4,13 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import njit
 from numba.core.caching import IndexDataCacheFile
 from numba.extending import register_jitable
 
 from gpusvm.core.arrays import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The loops allocate nothing, so they need no reference counts (_nrt), and no fast-math: the same
 # pair of rows must give the same kernel value wherever it is computed.
@@ -42,7 +40,7 @@ class _NamedBySignature(IndexDataCacheFile):
             self._save_index({**self._load_index(), key: name})
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """A loop that Python calls: it releases the GIL, and is cached on disk where possible."""
     function.__qualname__ += f"_{_FINGERPRINT:08x}"
     loop = njit(nogil=True, **_OPTIONS)(function)
@@ -52,12 +50,12 @@ def compiled(function: Function) -> Function:
     return cast(Function, loop)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A piece of a compiled loop."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def called(function: Function) -> Function:
+def called[Function: Callable[..., Any]](function: Function) -> Function:
     """A piece of a compiled loop that is long enough to be worth a call. Python cannot call it.
 
     Numba compiles a jitable function anew for each kind of caller, and this kind only once.
@@ -65,7 +63,7 @@ def called(function: Function) -> Function:
     return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def reordered(function: Function) -> Function:
+def reordered[Function: Callable[..., Any]](function: Function) -> Function:
     """A piece whose sums may be regrouped, so that they vectorise."""
     options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
     return cast(Function, register_jitable(forceinline=True, **options)(function))

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from ctypes import addressof, c_char
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike
 
 from gpusvm.core.arrays import Array
 
-Vector: TypeAlias = Any
+type Vector = Any
 _INT = ir.IntType(32)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -27,8 +27,6 @@ from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoo
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix, row_totals
 from gpusvm.core.kernel import PRODUCT, Kernel
-
-T = TypeVar("T")
 
 _SHARE_OF_FREE = 0.5
 _LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
@@ -77,7 +75,7 @@ class SharedRows:
         stored = sum(store.n_bytes for store in self._stores.values())
         return min(self.room(), self._cache_bytes - stored)
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
+    def retrying[T](self, attempt: Callable[[], T]) -> T:
         """Whenever memory runs out, let go of all that can be made again, and halve the budget."""
         while True:
             try:

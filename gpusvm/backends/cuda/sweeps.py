@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.points import THREADS
 from gpusvm.backends.cuda.programs import Variant, record
-from gpusvm.backends.cuda.tuning import SWEEP_BLOCK_REDUCTION, SWEEP_STEPS_PER_VARIABLE, WARP
+from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.values import Jobs
 from gpusvm.backends.locality import CYCLE, Prices, stretches_of
 from gpusvm.backends.protocol import GOAL_OVERSHOOT, Task
@@ -84,7 +84,7 @@ class CudaSweeper:
         team, firsts = np.repeat(np.arange(len(tasks)), counts), offsets_of(counts)[:-1]
         number = np.arange(len(team)) - firsts[team]
         starts, ends = ((number + each) * active[team] // counts[team] for each in (0, 1))
-        steps = np.minimum(steps_left // (CYCLE * counts), int(SWEEP_STEPS_PER_VARIABLE * self.q))
+        steps = steps_left // (CYCLE * counts)
 
         blocks = np.zeros(len(team), record("Task"))
         blocks["goal"] = np.maximum(goals, stops / GOAL_OVERSHOOT)[team]
@@ -108,7 +108,6 @@ class CudaSweeper:
     def of_blocks(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The workspace's arrays as the blocks' own kernels see them."""
         own = {name: values[f"block_{name}"] for name in _OF_BLOCKS}
-        own["reduction"] = SWEEP_BLOCK_REDUCTION
         return {**values, **own, "order": values["toured"], "held": None, "q": self.q}
 
     def bind_tour(self, values: Mapping[str, Any], parts: int) -> Launch:

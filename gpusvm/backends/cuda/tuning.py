@@ -17,18 +17,27 @@ SOLVE_ITEMS = 4  # the variables that a thread of the solver has
 SOLVE_THREADS: dict[Precision, int] = {np.float32: 1024, np.float64: 512}  # as registers allow
 BOX_BYTES = 24  # of the solver's shared memory, for each variable
 
-# A block is solved to this share of its first gap. A GPU's rounds are cheap beside its serial
-# steps, and stopping sooner than the CPU does saves 10 to 25% of those.
-BLOCK_REDUCTION = 0.3
-SWEEP_BLOCK_REDUCTION = 0.15
-SWEEP_STEPS_PER_VARIABLE = 0.5  # the slowest block of a round keeps all others waiting
-
 # Of one multiprocessor. A kernel value has a fixed part and one for each term.
 _STEP_CYCLES, _STORED_VALUE_CYCLES = 1400, 0.8
 _VALUE_CYCLES = {"SPLIT": (0.3, 0.003), "DENSE": (0.3, 0.016), "SPARSE": (0.5, 0.1)}
 
 _STATIC_SHARED_BYTES = 4224  # the most that a kernel declares beside its dynamic memory
 _SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
+
+
+class BlockLimits(NamedTuple):
+    """When the solver leaves a block. Named as its parameters."""
+
+    reduction: float  # the share of its first gap that is left
+    most_steps: int
+
+
+# A GPU's rounds are cheap beside its serial steps, and stopping sooner than the CPU does saves 10
+# to 25% of those.
+ORDINARY = BlockLimits(0.3, 2**31 - 1)
+# The slowest block of a sweep keeps all others waiting. Blocks overshoot where they meet, which
+# inflates the next round's first gap, also that of the ordinary round at the end of a cycle.
+IN_A_CYCLE = BlockLimits(0.1, 320)
 
 
 class Card(NamedTuple):

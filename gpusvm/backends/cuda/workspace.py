@@ -14,7 +14,7 @@ from gpusvm.backends.cuda.neighbours import skipping_buffers
 from gpusvm.backends.cuda.points import THREADS, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.sweeps import CudaSweeper, Sweeping
-from gpusvm.backends.cuda.tuning import BLOCK_REDUCTION, BOX_BYTES, SOLVE_ITEMS, WARP
+from gpusvm.backends.cuda.tuning import BOX_BYTES, IN_A_CYCLE, ORDINARY, SOLVE_ITEMS, WARP
 from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
 from gpusvm.backends.protocol import Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, round_up
@@ -62,6 +62,7 @@ class CudaWorkspace:
         self.prices = sweeper.prices if sweeper else None
         self._steps = state.steps[problems]  # at the last report
         self._sweep: tuple[Jobs, Jobs] | None = None  # bounds on its blocks and its updates
+        self._has_swept = False  # since the last report
         # Neighbouring problems, as most waves are, go up and come down with no copy on the host.
         first, last = batch.offsets[[problems[0], problems[-1] + 1]]
         in_a_row = (np.diff(problems) == 1).all()
@@ -123,7 +124,6 @@ class CudaWorkspace:
             **{name: device.empty(*shape) for name, shape in blank.items()},
             "n_groups": batch.n_groups,
             "q": q,
-            "reduction": BLOCK_REDUCTION,
         }
         unapplied = state.unapplied[picked]
         self._had_unapplied = len(moved := nonzero(unapplied)) > 0
@@ -151,6 +151,7 @@ class CudaWorkspace:
             steps_left = np.array([task.step_limit for task in tasks]) - self._steps[slots]
             self._sweep = self._sweeper.plan(self.values, tasks, slots, steps_left)
         self._sweeper.set_tour(self.values, sweep.tour)
+        self._has_swept = True
 
     def select(self) -> None:
         self._step("select", self._bind_select)
@@ -172,7 +173,7 @@ class CudaWorkspace:
     def report(self) -> list[Report]:
         grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
         threads = THREADS if self._parts > 1 else _threads_for(most_active, THREADS)
-        kernels, self._sweep = ("find_extremes", "count_bands"), None
+        kernels, self._sweep, self._has_swept = ("find_extremes", "count_bands"), None, False
         self._step("report", lambda: [self._bind(each, grid, threads) for each in kernels])
         reports = self._device.download(self.values["reports"], self._jobs.n_jobs)
         self._steps[self._slots] = reports["steps"]
@@ -237,7 +238,7 @@ class CudaWorkspace:
         return self._kernel_values
 
     def _step(self, name: str, bind: Callable[[], list[Launch]]) -> None:
-        if (key := (name, self._sweep)) not in self._launches:
+        if (key := (name, self._sweep, self._has_swept)) not in self._launches:
             self._launches[key] = bind()
         run(self._launches[key])
 
@@ -264,6 +265,7 @@ class CudaWorkspace:
         values, blocks = self._blocks()
         threads = round_up(-(-blocks.most_columns // SOLVE_ITEMS), WARP)
         values = {**values, **self._of_rounds().solver_arguments(self._update_bounds())}
+        values |= (IN_A_CYCLE if self._has_swept else ORDINARY)._asdict()
         variant, shared_bytes = Variant(self._kernel_values.real), threads * SOLVE_ITEMS * BOX_BYTES
         grid = (blocks.n_jobs, 1)
         return [self._device.bind("solve", grid, threads, values, variant, shared_bytes)]
