@@ -38,10 +38,12 @@ $(RUN):
 
 # The GPU's extra comes along, or pip might add an NVRTC of another version for CuPy to load.
 # LIBSVM's Python package is built from source, so the compiler comes first.
+# imbalanced-learn would hold scikit-learn back, and the tests are to run on the one that users get.
 $(VENV)/.with-test: pyproject.toml | $(RUN)
 	tests/install-tools $(VENV)
 	PATH="$$(cd $(VENV)/bin && pwd):$$PATH" CC=g++ CXX=g++ \
 		$(RUN) -m pip install --quiet --editable '.[test$(GPU_EXTRA:%=,%)]'
+	$(RUN) -m pip install --quiet --no-deps imbalanced-learn sklearn-compat
 	touch $@
 
 $(VENV)/.with-%: pyproject.toml | $(RUN)

@@ -21,7 +21,7 @@ import gpusvm
 from gpusvm import SVC, SVR, GridSearchCV, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.estimators.search import shared_fits, validation
-from gpusvm.estimators.search.units import Plan
+from gpusvm.estimators.search.units import Plan, shares
 from tests.support import assert_exact, blobs, documents
 
 TIGHT = {"tol": 1e-7}
@@ -60,6 +60,10 @@ def all_shared(monkeypatch):
     """A fault in the shared fits would otherwise show only as a slower search."""
     for owner, name in ((Plan, "run_alone"), (validation, "_ask_alone")):
         monkeypatch.setattr(owner, name, lambda *_: pytest.fail("A fit was not shared."))
+    monkeypatch.setattr(
+        "gpusvm.estimators.search.grid.shares",
+        lambda *given: shares(*given) or pytest.fail("The search was an ordinary one."),
+    )
 
 
 @pytest.mark.parametrize("n_features", [5, 120])

@@ -19,7 +19,7 @@ from gpusvm.core.kernel import FLOAT32_FLOOR_BITS, Kernel
 # The kernel values that may be skipped. In float64 they are far below the rounding of any sum.
 FLOORS: dict[Precision, float] = {np.float32: 2.0**-FLOAT32_FLOOR_BITS, np.float64: 2.0**-62}
 MOST_CELLS = 2048
-_TOURS = 16
+_TOURS = 5  # each takes a while to find, and more do not speed a fit up
 _CELLS_IN_A_LEAF = 3
 _SAFETY = 1.01  # on a squared distance, for the rounding of the kernel function
 
@@ -50,12 +50,16 @@ class Neighbourhoods:
             return ~(leads > 2 * reach * np.sqrt(self.distances + rounding))
 
     def tour(self, number: int) -> Array:
-        """Each cell's place in an order that keeps neighbours together. Each number has its own."""
-        number %= _TOURS
+        """Each cell's place in an order that keeps neighbours together.
+
+        Numbers take turns among a few tours, and start them elsewhere each time.
+        """
+        lap, number = divmod(number, _TOURS)
         if number not in self._tours:
             order = _tour(self.distances, np.random.default_rng(number))
             self._tours[number] = np.argsort(order).astype(np.int16)
-        return self._tours[number]
+        places = self._tours[number]
+        return (places + int(lap * 0.618034 % 1 * len(places))) % len(places)
 
     def near_by_place(self, kernel: Kernel, precision: Precision) -> tuple[Array, Array]:
         """Each row's place in the first tour, and ``near`` for those places."""

@@ -141,19 +141,28 @@ def _is_finite(X: Array) -> bool:
 
 def read_classes(y: Array, most: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
-    if y.dtype.kind not in "biuU":
-        try:
-            check_classification_targets(y)
-        except ValueError as error:
-            raise ValueError(f"{error}\n{_TRY_REGRESSION}") from None
-    classes, labels = np.unique(y, return_inverse=True)
+    if y.dtype.kind not in "biufU":
+        _check_labels(y)  # objects may not even sort
+    classes = np.unique(y)
+    if (
+        y.dtype.kind == "f"
+        and ((np.trunc(classes) != classes) | (abs(classes) >= np.float64(2**63))).any()
+    ):
+        _check_labels(y)
     if len(classes) > most:
         raise ValueError(
             f"y has {len(classes):,} classes, and at most {most:,} fit. {_TRY_REGRESSION}"
         )
-    if y.dtype.kind in "biuU" and 2 * len(classes) > len(y):
+    if y.dtype.kind in "biufU" and 2 * len(classes) > len(y):
         check_classification_targets(y)  # for its warning
-    return classes, labels
+    return classes, np.searchsorted(classes, y)
+
+
+def _check_labels(y: Array) -> None:
+    try:
+        check_classification_targets(y)
+    except ValueError as error:
+        raise ValueError(f"{error}\n{_TRY_REGRESSION}") from None
 
 
 def read_rows(estimator: Any, X: Any, reset: bool = False, **options: Any) -> Matrix:

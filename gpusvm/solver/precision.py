@@ -145,6 +145,10 @@ class ErrorCheck:
         problem's ``slack`` past an end of the gap."""
         unchecked = np.repeat(unsure, self._state.batch.sizes)
         self._measure(np.unique(self._probes(unsure)))
+        # Among many problems, some would meet an error that their own few probes gave no sign of.
+        if (bounded := unsure & (self._bounds > 0) & (self._bounds < np.inf)).any():
+            bounds, measured = self._bounds[bounded], self._measured[bounded]
+            self._measured[bounded] = np.fmax(measured, min((measured / bounds).max(), 1) * bounds)
         while unsure.any():
             variables = np.flatnonzero(self._doubtful(unsure, slack) & unchecked)
             unchecked[variables] = False

@@ -46,7 +46,8 @@ class Pairs:
 
     def __init__(self, labels: Array, weights: Array, n_classes: int) -> None:
         self._labels, self._weights, used = labels, weights, np.flatnonzero(weights)
-        self.by_class = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
+        short = labels[used].astype(np.int16)  # which NumPy sorts in linear time
+        self.by_class = used[np.argsort(short, kind="stable")].astype(np.int32)
         self.counts = np.bincount(labels[used], minlength=n_classes)
         self._pairs = np.column_stack(class_pairs(n_classes))
         self._present = self.counts[self._pairs] > 0

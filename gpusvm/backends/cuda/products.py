@@ -32,8 +32,10 @@ def multiply(
     device, index_bytes = shared.device, _BYTES_PER_INDEX
     values = shared.at_hand(kernel, real) or shared.at_hand(kernel, np.float64)
     if values is None:
-        needed, narrowed = renumbered(products)
-        point_bytes = bytes_per_point(shared.X, real)
+        n_rows, point_bytes = shared.X.shape[0], bytes_per_point(shared.X, real)
+        many = sum(len(each.rows) + len(each.columns) for each in products) > n_rows
+        takes_all = many and n_rows * point_bytes <= shared.room()  # sooner than see which count
+        needed, narrowed = (np.arange(n_rows), products) if takes_all else renumbered(products)
         if len(needed) * point_bytes <= shared.room():
             near = shared.neighbours.near(kernel, real)
             points = shared.prepare(kernel, real, needed)

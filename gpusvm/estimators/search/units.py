@@ -135,8 +135,8 @@ def last_step(estimator: Any) -> Any:
 
 
 def shares(estimator: Any, X: Any, fit_params: dict[str, Any]) -> bool:
-    if getattr(estimator, "transform_input", None) is not None:  # only metadata routing allows it
-        return False
+    if getattr(estimator, "transform_input", None) not in (None, Pipeline([]).transform_input):
+        return False  # only metadata routing allows it
     own = _prefix_of(estimator)
     return can_share(last_step(estimator), X, fit_params.get(f"{own}sample_weight")) and all(
         name == f"{own}sample_weight"
