@@ -1,7 +1,7 @@
 """What whole jobs ask of a GPU at the product's own settings, and how long that might take."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -169,16 +169,15 @@ def _counts(works: list[Work], card: Card) -> Account:
 
 
 def _of_a_round(works: list[Work]) -> Account:
-    """From one launch of the solver to the next, by the kind of round that the first belongs to."""
+    """Means from the solver's first launch to its last, so with reports and changes of level."""
     starts = [k for k, each in enumerate(works) if each.kernel == "solve"]
+    if len(starts) < 2:
+        return {}
     rounds = [works[start:stop] for start, stop in pairwise(starts)]
-    launches = defaultdict(list)
-    for own in rounds:
-        kind = "sweep" if any(each.step == "join" for each in own) else "ordinary"
-        launches[f"launches_per_{kind}_round"].append(sum(bool(each.kernel) for each in own))
-    waits = [any(each.waits for each in own) for own in rounds]
-    means = {name: round(float(np.mean(counts)), 2) for name, counts in launches.items()}
-    return means | ({"rounds_with_a_wait": round(float(np.mean(waits)), 3)} if rounds else {})
+    kind = "_with_sweeps" if any(each.step == "join" for each in works) else ""
+    launches = np.mean([sum(bool(each.kernel) for each in own) for own in rounds])
+    waits = np.mean([any(each.waits for each in own) for own in rounds])
+    return {f"launches_per_round{kind}": round(launches, 2), "syncs_per_round": round(waits, 3)}
 
 
 def _floor(model: Any, n_rows: int, y: Any) -> int:

@@ -30,6 +30,7 @@ Counts = dict[str, float]
 
 LIMITS: Counts = {
     "launches_per_round": 6,
+    "launches_per_round_with_sweeps": 10,
     "syncs_per_round": 0.25,
     "barriers_per_step": 3,
     "bank_conflicts": 0,
@@ -37,7 +38,9 @@ LIMITS: Counts = {
     "missing_instructions": 0,
     "tensor_error": 5e-7,
     "tensor_error_one_large_feature": 1.5e-6,
-    "steps_a9a": 25_000,
+    "steps_a9a": 14_000,
+    "steps_a9a-C100": 20_000,
+    "steps_covtype": 80_000,
     "steps_ijcnn1": 50_000,
     "rows_per_support_vector": 1.3,
     "allocations_in_a_fit": 2,
@@ -46,7 +49,6 @@ LIMITS: Counts = {
     "kkt_gap": 2e-3,
     "largest_difference_from_cpu": 5e-3,  # of two fits, each within tol
 }
-_LONG_FIT = 1000  # rounds; in a shorter one, set-up weighs in the counts for each round
 _TARGETS = CARDS["A100"], CARDS["H100"]
 
 # What the disassembly must hold: tensor products, 16-byte loads and one-instruction reductions.
@@ -142,10 +144,7 @@ def counts_of(job: Job, account: Account) -> Counts:
         counts[f"steps_{job.name}"] = account["serial_steps"]
     if job.name == "w8a":
         counts["rows_per_support_vector"] = account["rows_per_support_vector"]
-    if account["rounds"] >= _LONG_FIT:
-        counts["launches_per_round"] = account["launches"] / account["rounds"]
-        counts["syncs_per_round"] = account["waits"] / account["rounds"]
-    return counts
+    return counts | {name: count for name, count in account.items() if "_per_round" in name}
 
 
 def past_their_limits(counts: Counts) -> list[str]:

@@ -21,7 +21,7 @@ BLOCK = 1024  # variables
 
 _SAMPLE = 96  # rows
 _MOST_NEAR = 0.5  # of all pairs of rows; with more, skipping the rest does not repay its search
-_STRETCH_PER_BLOCK = 1.5  # the time hardly changes within a factor of two
+_STRETCH_PER_BLOCK = 3  # the time hardly changes within a factor of two
 _CLASHING, _CLEAR = 0.5, 0.9  # the best joint steps that call for fewer blocks, and allow more
 
 
@@ -59,9 +59,10 @@ class Sweep(NamedTuple):
         return self._replace(tour=tour + 1, part=part) if place < CYCLE - 1 else None
 
 
-def stretches_of(active: int, q: int) -> int:
-    """If nothing limits them."""
-    return max(math.ceil(active / (_STRETCH_PER_BLOCK * q)), 2)
+def stretches_of(active: int, prices: Prices) -> int:
+    """If nothing limits them. Long ones choose their blocks better, but idle solvers halve them."""
+    long = active / (_STRETCH_PER_BLOCK * min(BLOCK, prices.largest_block))
+    return max(math.ceil(max(long, min(2 * long, prices.solvers))), 2)
 
 
 def sweep_for(prices: Prices, active: int, gap: float, limit: float) -> Sweep | None:
@@ -71,7 +72,7 @@ def sweep_for(prices: Prices, active: int, gap: float, limit: float) -> Sweep | 
     than make a round's update last as long as its steps.
     """
     q = min(BLOCK, prices.largest_block)
-    wanted = stretches_of(active, q)
+    wanted = stretches_of(active, prices)
     stretches = int(min(wanted, prices.values_per_step / active, prices.most_blocks, limit))
     if active <= prices.least_active or stretches < 2:
         return None

@@ -19,7 +19,6 @@ from gpusvm.core.kernel import FLOAT32_FLOOR_BITS, Kernel
 # The kernel values that may be skipped. In float64 they are far below the rounding of any sum.
 FLOORS: dict[Precision, float] = {np.float32: 2.0**-FLOAT32_FLOOR_BITS, np.float64: 2.0**-62}
 MOST_CELLS = 2048
-_TOURS = 5  # each takes a while to find, and more do not speed a fit up
 _CELLS_IN_A_LEAF = 3
 _SAFETY = 1.01  # on a squared distance, for the rounding of the kernel function
 
@@ -39,6 +38,7 @@ class Neighbourhoods:
     cells: Cells
     landmarks: Array  # (cells,) int32 rows
     distances: Array  # (cells, cells) squared, between the landmarks
+    n_tours: int = 16
     _tours: dict[int, Array] = field(default_factory=dict)
 
     def near(self, kernel: Kernel, precision: Precision, others: Cells) -> Array:
@@ -52,9 +52,9 @@ class Neighbourhoods:
     def tour(self, number: int) -> Array:
         """Each cell's place in an order that keeps neighbours together.
 
-        Numbers take turns among a few tours, and start them elsewhere each time.
+        Numbers take turns among ``n_tours`` tours, and start them elsewhere each time.
         """
-        lap, number = divmod(number, _TOURS)
+        lap, number = divmod(number, self.n_tours)
         if number not in self._tours:
             order = _tour(self.distances, np.random.default_rng(number))
             self._tours[number] = np.argsort(order).astype(np.int16)

@@ -95,15 +95,15 @@ def test_costs_choose_the_number_of_blocks():
         sweep = sweep_for(Prices(values_per_step, 132, 132, 1024), active, 1.0, limit)
         return sweep and sweep.stretches
 
-    assert [stretches(each, 90_000) for each in (1e5, 1e6, np.inf)] == [None, 11, 30]
-    assert [stretches(np.inf, each) for each in (4000, 5000, 10**7)] == [None, 2, 132]
+    assert [stretches(each, 90_000) for each in (1e5, 1e6, np.inf)] == [None, 11, 59]
+    assert [stretches(np.inf, each) for each in (4000, 5000, 10**7)] == [None, 4, 132]
     assert stretches(np.inf, 90_000, limit=7.5) == 7
 
 
 @pytest.mark.host_only
 def test_blocks_that_clash_become_fewer_and_come_back():
     sweep = sweep_for(Prices(np.inf, 132, 132, 1024), 24_000, 1.0, np.inf)
-    assert [next_limit(10, sweep, each) for each in (0.2, 0.7, 1.0)] == [4, 10, 16]
+    assert [next_limit(10, sweep, each) for each in (0.2, 0.7, 1.0)] == [8, 10, 32]
     assert next_limit(1, None, 1.0) == 2
 
 

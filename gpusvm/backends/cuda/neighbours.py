@@ -21,6 +21,7 @@ NO_SKIPPING: dict[str, Any] = {"granules": None, "near_counts": None}
 NO_SKIPPING.update(granule_bits=0, granule_pitch=0)
 _GRANULES_PER_TARGET = 16
 _MOST_GRANULES = 4096  # of a block; finer ones would take longer to list than they save
+_FEW_TOURS = 5  # if a kernel is not local, more would take longer to find than they save
 _SAFE_NORMS = 1e-30, 1e30
 _SIGN = np.uint32(1 << 31)
 
@@ -59,7 +60,7 @@ def neighbourhoods_of(
 
     found = find_neighbourhoods(find_cells, find_distances, len(norms))
     if not with_leads:
-        return found
+        return replace(found, n_tours=_FEW_TOURS)
     leads = find_leads(None, found.landmarks, nearest)
     return replace(found, cells=found.cells._replace(leads=leads))
 

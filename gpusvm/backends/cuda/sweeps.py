@@ -31,7 +31,7 @@ class Sweeping(NamedTuple):
         """The most that each problem may have. Those that have one are never sorted."""
         prices, wanted = self.prices, np.ones(len(sizes), int)
         for slot in np.flatnonzero(sizes > prices.least_active).tolist():
-            wanted[slot] = stretches_of(int(sizes[slot]), prices.largest_block)
+            wanted[slot] = stretches_of(int(sizes[slot]), prices)
         return np.maximum(np.minimum(wanted, prices.most_blocks * sizes // sizes.sum()), 1)
 
 

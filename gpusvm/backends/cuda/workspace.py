@@ -132,8 +132,8 @@ class CudaWorkspace:
             device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
             device.write(self.values["changed"], rows[moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
-            targets = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist())
-            run(kernel_values.update(self.values, Jobs.within(targets, counts)))
+            jobs = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist(), counts.tolist())
+            run(kernel_values.update(self.values, jobs))
 
     def working_set_size(self, active: int) -> int:
         return self._q
@@ -166,8 +166,8 @@ class CudaWorkspace:
         if not self._paired:
             self._paired, problems = True, [task.problem for task in self._tasks]
             active = [task.active for task in self._tasks]
-            rows = self._pair_up(problems, [0] * len(active), active)
-            self._updates = Jobs.within(rows, [min(each, self._q) for each in active])
+            columns = [min(each, self._q) for each in active]
+            self._updates = self._pair_up(problems, [0] * len(active), active, columns)
         self._step("update", self._bind_update)
 
     def report(self) -> list[Report]:
@@ -188,8 +188,8 @@ class CudaWorkspace:
         self._launch_on_levels("list_net_change", levels)
         inner = [level.inner for level in levels]
         left_out = [level.outer - level.inner for level in levels]
-        rows = self._pair_up([level.problem for level in levels], inner, left_out)
-        run(self._kernel_values.update(self.values, Jobs.within(rows, inner)))
+        jobs = self._pair_up([level.problem for level in levels], inner, left_out, inner)
+        run(self._kernel_values.update(self.values, jobs))
         if self._sweeper:
             self._bind("restore_order", (self._parts, len(levels)), THREADS)()
 
@@ -222,16 +222,19 @@ class CudaWorkspace:
         threads = _threads_for(max(level.outer for level in levels), 1024)
         self._bind(kernel, (len(levels), 1), threads)()
 
-    def _pair_up(self, problems: list[int], begins: list[int], counts: list[int]) -> list[int]:
-        """Prepare an update of these stretches of the order. Returns their most rows."""
+    def _pair_up(
+        self, problems: list[int], begins: list[int], counts: list[int], columns: list[int]
+    ) -> Jobs:
+        """Prepare an update of these stretches of the order, by up to so many columns."""
         if not self._halves:
-            return counts
+            return Jobs.within(counts, columns)
         halves, firsts = ([each[p] for p in problems] for each in (self._halves, self._first))
         fields = np.add(firsts, begins), counts, np.add(firsts, halves), halves
         stretches = np.array(list(zip(*fields, strict=True)), record("Stretch"))
         self._device.write(self.values["stretches"], stretches)
         self._bind("pair_up", (len(problems), 1), _threads_for(max(counts), 1024))()
-        return list(map(min, counts, halves))
+        jobs = Jobs.within(list(map(min, counts, halves)), columns)
+        return jobs._replace(targets=sum(counts) // 2)  # the fewest, which must still fill the card
 
     def _of_rounds(self) -> Values:
         """The kernel's values among the active variables."""
