@@ -17,6 +17,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from gpusvm import SVC
 from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.first_use import for_sweeps
 from gpusvm.backends.cuda.programs import Program
 from gpusvm.backends.cuda.self_test import SelfTest
 from tests.emulator.device import CARDS, EmulatedDevice
@@ -82,13 +83,18 @@ def first_programs() -> list[Program]:
 
 def first_use() -> dict[str, Any]:
     """The CPU time that NVRTC takes over those programs, with no cache."""
-    seconds = {}
-    for program in first_programs():
+    seconds, programs = {}, first_programs()
+    (points,) = (each.variant for each in programs if each.file == "gram.cu")
+    for program in [*programs, *for_sweeps(points, local=False)]:
         start = time.process_time()
         _run_nvrtc(program, _options(CARDS["H100"].architecture))
         seconds[program.name] = round(time.process_time() - start, 3)
-    total = round(sum(seconds.values()), 2)
-    return {"compile_seconds": total, "programs": len(seconds), "seconds_of_each": seconds}
+    return {
+        "compile_seconds": round(sum(seconds[each.name] for each in programs), 2),
+        "compile_seconds_with_sweeps": round(sum(seconds.values()), 2),
+        "programs": len(programs),
+        "seconds_of_each": seconds,
+    }
 
 
 def _options(architecture: int) -> list[str]:

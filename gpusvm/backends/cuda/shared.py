@@ -20,7 +20,7 @@ from gpusvm.backends.cuda.points import (
     total_rows,
 )
 from gpusvm.backends.cuda.sweeps import Sweeping
-from gpusvm.backends.cuda.tuning import WARP, values_per_step
+from gpusvm.backends.cuda.tuning import STEP_CYCLES, STORED_VALUE_CYCLES, WARP, value_cycles
 from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoods
@@ -172,7 +172,9 @@ class SharedRows:
         form, card, side = self._form(kernel, real), self.device.card, min(q, BLOCK)
         store, points = self._stores.get(form), self._points[form]
         terms = points.values.size / points.norms.size
-        values = card.multiprocessors * values_per_step(points.layout, real, terms, bool(store))
+        cycles = 0 if store and store.whole else value_cycles(card, points.layout, real, terms)
+        cycles += STORED_VALUE_CYCLES if store else 0  # more blocks bring rows that a cache lacks
+        values = card.multiprocessors * STEP_CYCLES / cycles
         room = int(self.budget() * _SWEEP_SHARE) // (side * side * np.dtype(real).itemsize)
         most = min(room, card.multiprocessors)
         if self.neighbours.is_local(kernel) and not store:

@@ -17,9 +17,10 @@ SOLVE_ITEMS = 4  # the variables that a thread of the solver has
 SOLVE_THREADS: dict[Precision, int] = {np.float32: 1024, np.float64: 512}  # as registers allow
 BOX_BYTES = 24  # of the solver's shared memory, for each variable
 
-# Of one multiprocessor. A kernel value has a fixed part and one for each term.
-_STEP_CYCLES, _STORED_VALUE_CYCLES = 1400, 0.8
+# Estimates, for one multiprocessor. A computed value has a fixed part and one for each term.
+STEP_CYCLES, STORED_VALUE_CYCLES = 1400, 0.8
 _VALUE_CYCLES = {"SPLIT": (0.3, 0.003), "DENSE": (0.3, 0.016), "SPARSE": (0.5, 0.1)}
+_FOR_DATA_CENTRES = (60, 70, 80, 90, 100)  # other cards have far slower float64 and tensor cores
 
 _STATIC_SHARED_BYTES = 4224  # the most that a kernel declares beside its dynamic memory
 _SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
@@ -100,12 +101,12 @@ class Tuning(NamedTuple):
         return self.working_set if alone else min(self.working_set, _SMALL_WORKING_SET)
 
 
-def values_per_step(layout: str, real: Precision, terms: float, stored: bool) -> float:
-    """What one multiprocessor gets through in the time of a pair step. A row has so many terms."""
-    if stored:
-        return _STEP_CYCLES / _STORED_VALUE_CYCLES
-    fixed, each = _VALUE_CYCLES[layout]
-    return _STEP_CYCLES / ((fixed + each * terms) * (1 if real is np.float32 else 2))
+def value_cycles(card: Card, layout: str, real: Precision, terms: float) -> float:
+    """That a multiprocessor spends on one kernel value, of rows with so many terms."""
+    (fixed, each), is_fast = _VALUE_CYCLES[layout], card.architecture in _FOR_DATA_CENTRES
+    if real is np.float64:
+        return (fixed + each * terms) * (2 if is_fast else 32)
+    return fixed + each * terms * (1 if is_fast or layout != "SPLIT" else 4)
 
 
 def tuning_for(card: Card) -> Tuning:
