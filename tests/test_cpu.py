@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpusvm import SVC
 from gpusvm.backends import reference
@@ -19,8 +19,8 @@ from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.jit import _NamedBySignature
 from gpusvm.backends.cpu.matrix import CpuMatrix
 from gpusvm.backends.cpu.simd import aligned_empty
-from gpusvm.backends.cpu.threads import share, thread_count
 from gpusvm.backends.memory import available_bytes
+from gpusvm.backends.threads import share, thread_count
 from tests.support import KERNELS, ROOT, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
@@ -216,3 +216,20 @@ def test_a_processor_without_wide_vectors():
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     report = "from gpusvm.backends.cpu.simd import VECTOR_BYTES; print(VECTOR_BYTES)"
     assert run_python(FIT + report, env=environment) == "64"
+
+
+def test_short_blas_calls_get_one_thread_and_the_setting_comes_back(monkeypatch):
+    def blas_threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen, solve, (X, y) = [], np.linalg.solve, blobs(200, 60, n_classes=3)
+    monkeypatch.setattr(
+        np.linalg, "solve", lambda *a: seen.append((*blas_threads(), thread_count())) or solve(*a)
+    )
+    with threadpool_limits(2):
+        ours = thread_count()
+        LinearSVC(device="cpu").fit(X, y)
+        with pytest.raises(KeyboardInterrupt), one_blas_thread(), one_blas_thread():
+            raise KeyboardInterrupt
+        assert blas_threads() == {2}
+    assert set(seen) == {(1, ours)}

@@ -5,10 +5,10 @@ from argparse import Namespace
 from importlib import metadata
 
 from gpusvm import __version__
-from gpusvm.backends.cpu.threads import thread_count
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.self_test import SelfTest
 from gpusvm.backends.memory import available_bytes
+from gpusvm.backends.threads import thread_count
 from gpusvm.cli.arguments import Parser
 from gpusvm.core.errors import DeviceError
 

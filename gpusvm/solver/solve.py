@@ -122,7 +122,7 @@ class _Passes:
             gaps, tolerances, pending = self._standing(pending)
             if not pending.any():
                 break
-            doomed = self._seems_doomed(gaps, tolerances)
+            doomed = self._seems_doomed(gaps, tolerances, doomed)
             reached = gaps <= aimed_at  # but a scaled tolerance has tightened since
             stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
             if stalled:
@@ -198,9 +198,10 @@ class _Passes:
             pending &= state.steps < settings.max_steps
         return gaps + noise, tolerances, pending
 
-    def _seems_doomed(self, gaps: Array, tolerances: Array) -> Array:
-        """Past LIBSVM's own stop with no margin in sight. Such a problem gets a brief last try."""
-        return (gaps <= self._settings.tol) & self._vanishing(gaps, tolerances)
+    def _seems_doomed(self, gaps: Array, tolerances: Array, before: Array) -> Array:
+        """Past LIBSVM's own stop with no margin in sight. Such a problem gets a brief last try,
+        during which its gap may well rise again."""
+        return (before | (gaps <= self._settings.tol)) & self._vanishing(gaps, tolerances)
 
     def _step_limits(self, doomed: Array) -> Array:
         steps, max_steps = self._state.steps, self._settings.max_steps

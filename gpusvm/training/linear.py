@@ -6,6 +6,7 @@ import numpy as np
 
 from gpusvm.backends.memory import dense_if_cheap, require_room
 from gpusvm.backends.protocol import Backend, Solving
+from gpusvm.backends.threads import one_blas_thread
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Vocabulary
 from gpusvm.core.loss import Loss
@@ -49,6 +50,6 @@ def fit_linear(
             w[vocabulary.columns, k], w[-1, k] = fit.w[:-2], fit.w[-1]
         steps[k], gaps[k], cut_short[k] = fit.steps, fit.relative_gap, fit.cut_short
 
-    with np.errstate(over="ignore", invalid="ignore"):  # overflow shows in the gap
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):  # the gap shows overflow
         design.run_each(solve, n_problems)
     return LinearFit(w, int(steps.max()), float(gaps.max()), bool(cut_short.any()))

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpusvm.backends.choice import backend_for
 from gpusvm.backends.cpu.selection import Variables, count_bands, nominate
-from gpusvm.backends.cpu.threads import share_each
 from gpusvm.backends.protocol import BANDS
+from gpusvm.backends.threads import share_each
 from gpusvm.core.arrays import Array, Precision, distinct
 from gpusvm.core.data import Matrix, stacked
 from gpusvm.core.expansion import Expansion

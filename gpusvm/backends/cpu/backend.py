@@ -5,9 +5,9 @@ from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.linear import CpuDesign
 from gpusvm.backends.cpu.logistic import logistic_pass
 from gpusvm.backends.cpu.matrix import CpuMatrix
-from gpusvm.backends.cpu.threads import thread_count
 from gpusvm.backends.memory import ALWAYS_THERE, available_bytes
 from gpusvm.backends.protocol import KernelMatrix
+from gpusvm.backends.threads import thread_count
 from gpusvm.core.arrays import Precision
 from gpusvm.core.data import LazyTable, Matrix, Measures
 from gpusvm.core.expansion import Expansion

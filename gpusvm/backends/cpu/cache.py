@@ -4,8 +4,8 @@ import numpy as np
 
 from gpusvm.backends.cpu.cache_loops import gather, mirror, spread_out
 from gpusvm.backends.cpu.called_values import CalledValues
-from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues, multiply_stored
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, padded_to, round_up
 
 # In multiply-adds: of a value copied along a cached row, and of one copied across rows.

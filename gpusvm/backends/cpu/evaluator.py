@@ -12,11 +12,11 @@ from gpusvm.backends.cpu.points import Points, gathered, mostly_zero, prepare, v
 from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
 from gpusvm.backends.cpu.readout import read_panels
 from gpusvm.backends.cpu.simd import lanes_of
-from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, Tile, new_tile
 from gpusvm.backends.cpu.values import READ_COST
 from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, Precision, padded_to, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion

@@ -8,8 +8,8 @@ import numpy as np
 from gpusvm.backends.cpu import linear_loops as loops
 from gpusvm.backends.cpu.linear_products import project, row_cost
 from gpusvm.backends.cpu.points import mostly_zero, prepare
-from gpusvm.backends.cpu.threads import share_each, share_sums, thread_count
 from gpusvm.backends.protocol import Line, Solving
+from gpusvm.backends.threads import share_each, share_sums, thread_count
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.loss import Loss
@@ -32,8 +32,7 @@ class CpuDesign:
 
     def run_each(self, solve: Callable[[int], Solving], count: int) -> None:
         large = count > 1 and len(self.rows) * row_cost(self.points) > _LARGE_PASS
-        uses_blas = not self.points.listed and self.points.n_features >= _BLAS_WIDTH
-        threads = thread_count() if large and not uses_blas else 1
+        threads = thread_count() if large else 1
         error_handling = np.geterr()  # other threads have their own
 
         def finish(problem: int) -> None:
@@ -147,11 +146,17 @@ class CpuResiduals:
                 width * width,
             ).reshape(width, width)
             return lower + lower.T - np.diag(lower.diagonal())
-        total, X = np.zeros((width, width)), points.values.reshape(-1, width - 1)
-        for sign in (1, -1):
-            chosen = np.flatnonzero(sign * weights > 0)
-            for part in np.array_split(chosen, len(chosen) * width // _BLAS_CHUNK + 1):
-                scaled = np.column_stack([X[rows[part]], np.full(len(part), self._bias)])
-                scaled *= np.sqrt(sign * weights[part])[:, None]
-                total += sign * (scaled.T @ scaled)
-        return total
+        X, error_handling = points.values.reshape(-1, width - 1), np.geterr()
+
+        def add(start: int, stop: int, out: Array) -> None:
+            total = out.reshape(width, width)
+            for sign in (1, -1):
+                chosen = start + np.flatnonzero(sign * weights[start:stop] > 0)
+                for part in np.array_split(chosen, len(chosen) * width // _BLAS_CHUNK + 1):
+                    scaled = np.column_stack([X[rows[part]], np.full(len(part), self._bias)])
+                    with np.errstate(**error_handling):
+                        scaled *= np.sqrt(sign * weights[part])[:, None]
+                        total += sign * (scaled.T @ scaled)
+
+        work = len(rows) * width**2 / 2
+        return share_sums(add, len(rows), work, width * width).reshape(width, width)

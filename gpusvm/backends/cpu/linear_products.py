@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cpu.jit import compiled, inlined, reordered
 from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.simd import prefetch
-from gpusvm.backends.cpu.threads import share, share_sums
+from gpusvm.backends.threads import share, share_sums
 from gpusvm.core.arrays import Array
 
 _ENTRY_COST = 12  # in the multiply-adds of a tile: these loops wait for memory

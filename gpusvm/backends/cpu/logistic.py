@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpusvm.backends.cpu.jit import compiled
-from gpusvm.backends.cpu.threads import share
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array
 
 _VALUE_COST = 500  # in multiply-adds

@@ -16,13 +16,13 @@ from gpusvm.backends.cpu.selection import variables_of
 from gpusvm.backends.cpu.shared import SharedValues
 from gpusvm.backends.cpu.small import small_memory, solve_each
 from gpusvm.backends.cpu.sweeps import Sweeper
-from gpusvm.backends.cpu.threads import free_threads, share, share_each, thread_count
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.locality import LEAST_ROWS, is_local
 from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
+from gpusvm.backends.threads import free_threads, share, share_each, thread_count
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import Kernel

@@ -19,9 +19,9 @@ from gpusvm.backends.cpu.simd import (
     splat,
     store,
 )
-from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import STRIP, Tile, load_panel, new_tile
 from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 from gpusvm.core.neighbourhoods import Cells, Neighbourhoods, find_neighbourhoods, rounding_of

@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.jit import compiled, read_only, reordered
 from gpusvm.backends.cpu.simd import MASK_BITS, bit_count, differing, lowest_bit
-from gpusvm.backends.cpu.threads import share
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, spread
 from gpusvm.core.data import Matrix, float_type, listed_rows
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT, TERMS

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cpu.jit import compiled
 from gpusvm.backends.cpu.simd import lanes_of
-from gpusvm.backends.cpu.threads import share
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, padded_to
 
 _LOOK_UP_COST = 32  # in multiply-adds

@@ -10,8 +10,8 @@ from gpusvm.backends.cpu.lazy_block import Source
 from gpusvm.backends.cpu.points import KERNEL_FUNCTION_COST, Points
 from gpusvm.backends.cpu.products import TERMS, add_values_of_products
 from gpusvm.backends.cpu.simd import aligned_empty
-from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.values import READ_COST, KernelValues
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 

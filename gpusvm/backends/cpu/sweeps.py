@@ -9,9 +9,9 @@ from gpusvm.backends.cpu.neighbours import NearValues
 from gpusvm.backends.cpu.selection import Variables, nominate
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
-from gpusvm.backends.cpu.threads import free_threads, share_each
 from gpusvm.backends.locality import SWEEP_REDUCTION, Sweep
 from gpusvm.backends.protocol import BLOCK_STEPS_PER_VARIABLE, GOAL_OVERSHOOT, Task
+from gpusvm.backends.threads import free_threads, share_each
 from gpusvm.core.arrays import Array
 from gpusvm.core.neighbourhoods import Neighbourhoods
 

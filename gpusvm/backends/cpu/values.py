@@ -14,8 +14,8 @@ from gpusvm.backends.cpu.products import (
     store_values_by_column,
 )
 from gpusvm.backends.cpu.simd import lanes_of
-from gpusvm.backends.cpu.threads import share
 from gpusvm.backends.cpu.tiles import new_tile
+from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, padded_to, round_up
 from gpusvm.core.kernel import Kernel
 

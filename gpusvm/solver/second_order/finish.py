@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix
+from gpusvm.backends.threads import one_blas_thread
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import State
 from gpusvm.solver.precision import recompute
@@ -49,7 +50,8 @@ class Finisher:
         max_rank = min(math.sqrt(affordable / len(movable)), self.budget // (16 * len(movable)))
         max_rank = int(np.clip(max_rank, _LEAST_RANK, _LARGEST_BLOCK))
         largest_block = int(np.clip(math.isqrt(self.budget // 32), _LEAST_RANK, _LARGEST_BLOCK))
-        with np.errstate(all="ignore"):  # a result that overflowed fails the test below
+        # A result that has overflowed fails the test below.
+        with one_blas_thread(), np.errstate(all="ignore"):
             objective = state.objectives()[0]
             rank, change = self._interior_point(movable, max_rank)
             factored = rank is not None

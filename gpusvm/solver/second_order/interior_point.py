@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve
 
+from gpusvm.backends.threads import free_threads, share_each
 from gpusvm.core.arrays import Array
 
 _MOST_STEPS = 80
 _TO_BOUNDARY = 0.995
 _COLUMNS_PER_PRODUCT = 2048  # bounds the copy that scaling needs, and the wait for Ctrl-C
+_PANEL = 128  # rows of a product, for one thread
 _GUARD = 64 * np.finfo(np.float64).eps  # keeps the normal equations positive
 
 
@@ -35,8 +37,7 @@ class _NewtonSystem:
         small = np.diag(self._J)
         for first in range(0, len(d), _COLUMNS_PER_PRODUCT):
             part = slice(first, first + _COLUMNS_PER_PRODUCT)
-            scaled = M[:, part] / np.sqrt(d[part])
-            small += scaled @ scaled.T
+            _add_lower_products(M[:, part] / np.sqrt(d[part]), small)
         small[np.diag_indices(len(small))] *= 1 + _GUARD
         self._cholesky = (np.linalg.cholesky(small).T, False)
 
@@ -48,6 +49,19 @@ class _NewtonSystem:
     def _once(self, b: Array, c: Array) -> tuple[Array, Array]:
         y = cho_solve(self._cholesky, self._M @ (b / self._d) - c, check_finite=False)
         return (b - y @ self._M) / self._d, y
+
+
+def _add_lower_products(rows: Array, total: Array) -> None:
+    """total += rows · rowsᵀ, up to the diagonal at least."""
+    tops = range(0, len(rows), _PANEL)[::-1]
+
+    def add_panel(k: int) -> None:
+        top, bottom = tops[k], tops[k] + _PANEL
+        with np.errstate(all="ignore"):
+            total[top:bottom, :top] += rows[top:bottom] @ rows[:top].T
+            total[top:bottom, top:bottom] += rows[top:bottom] @ rows[top:bottom].T
+
+    share_each(add_panel, len(tops), free_threads())
 
 
 def solve_box(factor: Array, box: Box, tol: float) -> tuple[Array, float]:

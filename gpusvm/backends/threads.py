@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -45,7 +46,38 @@ def thread_count() -> int:
     Following BLAS makes OMP_NUM_THREADS, threadpool_limits and joblib's workers all apply.
     """
     cores, blas = _limits()
-    return min([cores, *(library.num_threads or cores for library in blas.lib_controllers)])
+    with _Held.lock:
+        allowed = (
+            _Held.before if _Held.holders else [each.num_threads for each in blas.lib_controllers]
+        )
+    return min([cores, *(each or cores for each in allowed)])
+
+
+class _Held:
+    """BLAS has one setting for the process, so overlapping holders set it and restore it once."""
+
+    lock, holders, before = threading.RLock(), 0, list[int]()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many short calls. BLAS's threads spin while they wait for each other, which beside other
+    work makes such calls many times slower. Long products can go through ``share`` meanwhile."""
+    libraries = _limits()[1].lib_controllers
+    with _Held.lock:
+        if not _Held.holders:
+            _Held.before = [each.num_threads for each in libraries]
+        _Held.holders += 1
+    try:
+        for library in libraries:
+            library.set_num_threads(1)
+        yield
+    finally:
+        with _Held.lock:
+            _Held.holders -= 1
+            if not _Held.holders:
+                for library, count in zip(libraries, _Held.before, strict=True):
+                    library.set_num_threads(count)
 
 
 def free_threads() -> int:
