@@ -14,4 +14,6 @@ RUN pip install --no-cache-dir "/src[${CUDA_EXTRA},plot,tables]" \
 
 USER 1000
 WORKDIR /home/gpusvm
+# The loops serve this kind of processor. On another, they are compiled again in the background.
+RUN gpusvm compile
 CMD ["python", "-m", "gpusvm.demo"]

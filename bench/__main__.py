@@ -20,6 +20,7 @@ import numpy as np
 from bench.cases import Case, all_cases
 from bench.measure import LIBRARIES, PREDICTED_ROWS, measure, run_python
 from bench.score import score
+from bench.start_up import start_up
 
 Row = dict[str, Any]
 _TOL = 1e-3
@@ -109,23 +110,6 @@ def summarise(results: list[Row]) -> list[Row]:
         }
         for (group, library), rows in ratios.items()
     ]
-
-
-def start_up() -> Row:
-    """Whole processes that import, fit and predict: the best of three, or one with no cache."""
-
-    def seconds(module: str, **environment: str) -> float:
-        code = f"from {module} import SVC; SVC().fit([[0], [1]], [0, 1]).predict([[1]])"
-        start = time.perf_counter()
-        error = run_python("-c", code, timeout=120, **environment)
-        return math.nan if error else time.perf_counter() - start
-
-    with tempfile.TemporaryDirectory() as empty:
-        first_ever = seconds("gpusvm", NUMBA_CACHE_DIR=empty)
-    later = {
-        f"{name}_s": min(seconds(name) for _ in range(3)) for name in ("gpusvm", "sklearn.svm")
-    }
-    return {"gpusvm_first_ever_s": first_ever, **later}
 
 
 def machine() -> Row:

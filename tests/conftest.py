@@ -4,11 +4,12 @@ import os
 import sysconfig
 from importlib import import_module
 
+import numpy as np
 import pytest
 from sklearn import config_context
 
-from gpusvm.backends import memory
-from gpusvm.backends.choice import open_backend
+from gpusvm.backends import memory, warm_up
+from gpusvm.backends.choice import backend_for
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.device import Device
@@ -18,6 +19,8 @@ from tests.emulator.device import EmulatedDevice, TensorOnDevice
 # Without root, tests/install-tools puts its programs in the environment, which may not be active.
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
+# Tests get the compiled loops, whatever the disk cache holds, unless they ask for NumPy.
+os.environ[warm_up.SETTING] = "wait"
 
 # All that a machine needs for the tests with --gpu.
 _ESSENTIAL = {"bench", "cupy", "gpusvm", "numba", "numpy", "scipy", "sklearn", "tests"}
@@ -104,16 +107,25 @@ def to_gpu(gpu):
     return TensorOnDevice if isinstance(gpu, EmulatedDevice) else import_module("cupy").asarray
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Makes the CPU run jobs in NumPy, as on a fresh machine, but compile nothing meanwhile."""
+    monkeypatch.setenv(warm_up.SETTING, "background")
+    replaced = {"_compiled": False, "_spent": 0.0, "_SECONDS_IN_NUMPY": 1e3}
+    for name, value in (replaced | {"is_compiled": bool, "_compile_in_background": bool}).items():
+        monkeypatch.setattr(warm_up, name, value)
+
+
+@pytest.fixture(params=["cpu", "numpy", "cuda"])
 def device(request):
-    if request.param == "cuda":
-        request.getfixturevalue("gpu")
-    return request.param
+    if request.param != "cpu":
+        request.getfixturevalue("gpu" if request.param == "cuda" else "uncompiled")
+    return "cuda" if request.param == "cuda" else "cpu"
 
 
 @pytest.fixture
 def backend(device):
-    return open_backend(device)
+    return backend_for(np.ones((1, 1)), device, 1)
 
 
 @pytest.fixture

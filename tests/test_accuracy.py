@@ -53,6 +53,7 @@ def test_heavy_opposite_vectors(device, kernel, weight, copies):
     assert_allclose(values, reference.evaluate(model, rows), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # NumPy has only float64
 def test_only_the_rows_near_heavy_vectors_take_float64(device):
     model, rows = model_with_heavy_pairs(Kernel(RBF, 1.0), 1e5, 1)
     predictor = Predictor(model, np.zeros(1), 1e-3)

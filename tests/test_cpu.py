@@ -13,14 +13,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gpusvm import SVC
+from gpusvm import SVC, LinearSVC
 from gpusvm.backends import reference
 from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.jit import _NamedBySignature
 from gpusvm.backends.cpu.matrix import CpuMatrix
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.memory import available_bytes
-from gpusvm.backends.threads import share, thread_count
+from gpusvm.backends.threads import one_blas_thread, share, thread_count
 from tests.support import KERNELS, ROOT, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only

@@ -175,7 +175,7 @@ def test_other_results_that_have_no_room_are_refused(monkeypatch):
         LinearSVC(device="cpu").fit(wide, y)
 
 
-@pytest.mark.parametrize("n_rows", [1000, 2500])
+@pytest.mark.parametrize("n_rows", [1000, 2500, 4000])
 def test_a_nu_with_no_margin_is_given_up_early(n_rows):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_rows, 2))

@@ -142,6 +142,13 @@ def test_outliers_hide_no_rows_from_a_linear_model(seed):
     check_linear(seed)
 
 
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.usefixtures("uncompiled")
+def test_random_fits_in_numpy(seed):
+    check(seed, most_rows=120)
+    check_linear(seed)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.usefixtures("gpu")
 def test_outliers_hide_no_rows_from_a_linear_model_on_cuda(seed):

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm.backends import reference
+from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.protocol import BANDS, BLOCK_REDUCTION, Level, Product, Task
@@ -247,5 +248,6 @@ def test_evaluator(backend, kernel, precision, n_rows, n_vectors, n_outputs, den
     values = evaluate(X[:n_rows])
     assert_allclose(values, reference.evaluate(model, X[:n_rows]), atol=10 * tolerance(precision))
     # A GPU cuts the vectors into more slices for fewer rows, which regroups its float64 sums.
-    regrouping = 0 if backend.name == "cpu" else 1e-14
+    # So does BLAS, which the NumPy backend uses.
+    regrouping = 0 if isinstance(backend, CpuBackend) else 1e-14
     assert_allclose(evaluate(X[n_rows - 1 : n_rows]), values[-1:], rtol=0, atol=regrouping)

@@ -1,9 +1,14 @@
 """From the ``device`` parameter to a backend."""
 
+import math
 import re
 import warnings
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from scipy.sparse import issparse
+
+from gpusvm.backends import warm_up
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, LazyTable, Matrix
@@ -13,6 +18,7 @@ from gpusvm.core.errors import DeviceError, DeviceWarning
 # expected to cost what a GPU saves. An estimate, until the benchmark has run on one.
 _WORTH_A_GPU, _ITS_SECONDS = 2e10, 0.1
 _KERNEL_FUNCTION_COST = 16
+_NUMPY_TERM_SECONDS, _NUMPY_VALUE_SECONDS, _SPARSE_ENTRY_COST = 5e-11, 7e-9, 20
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 _Job = tuple[str, Matrix, float]  # see first_use.for_job
@@ -45,7 +51,12 @@ def backend_for(
     if device == "auto":
         work = (X.size + _KERNEL_FUNCTION_COST * X.shape[0]) * columns
         device, insist = "cuda" if _repays_a_gpu(work) else "cpu", False
-    return open_backend(device) if insist else open_or_fall_back(device, (kind, X, columns))
+    job = kind, X, columns
+    return (
+        open_backend(device, job if device == "cpu" else None)
+        if insist
+        else open_or_fall_back(device, job)
+    )
 
 
 def _repays_a_gpu(work: float) -> bool:
@@ -57,6 +68,15 @@ def _repays_a_gpu(work: float) -> bool:
 
     _forgone += work
     return _forgone >= _WORTH_A_GPU * (1 + driver.start_up_seconds() / _ITS_SECONDS)
+
+
+def _seconds_in_numpy(kind: str, X: Matrix, columns: float) -> float:
+    """Roughly. A shard is never told when its fit has run out of time, so it does not start."""
+    if kind == "shard":
+        return math.inf
+    entries = X.size * (_SPARSE_ENTRY_COST if issparse(X) else 1)
+    values = 0 if kind == "passes" else X.shape[0]
+    return (entries * _NUMPY_TERM_SECONDS + values * _NUMPY_VALUE_SECONDS) * columns
 
 
 def backend_to_fit(
@@ -100,6 +120,10 @@ def from_gpu(array: Any) -> DeviceArray | Array | None:
 
 def open_backend(device: str, job: _Job | None = None) -> Backend:
     # Imported here so that a process pays for Numba or CuPy only if it uses them.
+    if device == "cpu" and job and warm_up.suits_numpy(partial(_seconds_in_numpy, *job)):
+        from gpusvm.backends.plain.backend import PlainBackend
+
+        return PlainBackend(partial(open_backend, "cpu"))
     if device == "cpu":
         from gpusvm.backends.cpu.backend import CpuBackend
 
@@ -127,7 +151,7 @@ def open_or_fall_back(device: str, job: _Job | None = None) -> Backend:
 
         if driver.gpu_is_present():
             _report_once(str(error))
-        return open_backend("cpu")
+        return open_backend("cpu", job)
 
 
 def _report_once(cause: str) -> None:

@@ -11,6 +11,7 @@ from gpusvm.core.data import Matrix
 
 ALWAYS_THERE = 1 << 26  # bytes; not worth reading the system's files for
 _SMALL = 1 << 20  # elements; a sparse matrix this small takes the dense path, and gives its bits
+_BYTES_PER_ROW = 200
 _DENSE_ENOUGH = 0.25
 _SHARE_OF_AVAILABLE = 0.25
 _MOST_OF_AVAILABLE = 0.75
@@ -47,6 +48,14 @@ def require_room(needed: float, what: str, cure: str) -> None:
         raise MemoryError(
             f"{what} needs {int(needed):,} bytes of memory, and {available:,} are available. {cure}"
         )
+
+
+def host_shortfall(X: Matrix, is_table: bool) -> str | None:
+    """Why a fit on X would not fit in this machine's memory, if it would not."""
+    needed = (0 if is_table else 12 * X.size) + _BYTES_PER_ROW * X.shape[0]
+    if needed < ALWAYS_THERE or needed <= (available := available_bytes()):
+        return None
+    return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 
 
 def dense_if_cheap(X: Matrix, cache_bytes: int | None = None) -> Matrix:

@@ -1,6 +1,7 @@
 """What the solver asks of a backend. reference.py spells out each step in plain NumPy."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -162,6 +163,14 @@ class SideBySide(Protocol):
 # and is sent the call's result. So a GPU can make the same call for many problems in one launch.
 Reply = Any
 Solving = Generator[Reply, Any, None]
+
+
+def run_alone(solving: Solving) -> None:
+    """For a backend whose calls give their results at once."""
+    result = None
+    with suppress(StopIteration):
+        while True:
+            result = solving.send(result)
 
 
 class Line(NamedTuple):

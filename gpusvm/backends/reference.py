@@ -1,6 +1,10 @@
-"""Each step of a round in plain float64 NumPy. Both backends are tested against this."""
+"""Each step of a round in plain float64 NumPy.
+
+The compiled loops and the CUDA kernels are tested against this, and plain/ runs on it.
+"""
 
 from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,6 +19,7 @@ from gpusvm.core.kernel import (
     HARMONIC,
     LINEAR,
     MATERN32,
+    MATERN_REACH,
     POLY,
     PRODUCT,
     RBF,
@@ -28,23 +33,33 @@ from gpusvm.core.problem import State
 def gram(kernel: Kernel, A: Array, B: Array) -> Array:
     A, B = A.astype(np.float64), B.astype(np.float64)
     if kernel.is_radial:
-        distance = kernel.gamma * _distances(kernel.term, A, B)
-        if kernel.formula == RBF:
-            return np.exp(-distance)
-        r = np.sqrt((3 if kernel.kind == MATERN32 else 5) * distance)
-        return (1 + r + (0 if kernel.kind == MATERN32 else r**2 / 3)) * np.exp(-r)
+        return of_distances(kernel, _distances(kernel.term, A, B))
     sums = A @ B.T if kernel.term == PRODUCT else _summed(np.minimum, A, B)
+    return of_sums(kernel, sums, *(np.sum(each**kernel.norm_power, axis=1) for each in (A, B)))
+
+
+def of_distances(kernel: Kernel, distances: Array) -> Array:
+    """The values of a radial kernel."""
+    if kernel.formula == RBF:
+        return np.exp(-kernel.gamma * distances)
+    order = 3 if kernel.kind == MATERN32 else 5
+    r = np.sqrt(np.minimum(order * kernel.gamma * distances, MATERN_REACH))
+    return (1 + r + (0 if kernel.kind == MATERN32 else r**2 / 3)) * np.exp(-r)
+
+
+def of_sums(kernel: Kernel, sums: Array, own: Array, other: Array) -> Array:
+    """The values of any other, from its sums of terms and the norms of the rows and the columns."""
     if kernel.formula == LINEAR:
         return sums
     if kernel.formula in (POLY, SIGMOID):
         argument = kernel.gamma * sums + kernel.coef0
         return argument**kernel.degree if kernel.kind == POLY else np.tanh(argument)
-    own, other = (np.sum(each**kernel.norm_power, axis=1) for each in (A, B))
-    if kernel.formula == COSINE:
-        lengths = np.outer(np.sqrt(own), np.sqrt(other))
-        return np.divide(sums, lengths, out=np.zeros_like(sums), where=lengths > 0)
+    if kernel.formula == COSINE:  # a length that has overflowed gives NaN: its direction matters
+        lengths = np.outer(np.sqrt(own + (own - own)), np.sqrt(other))
+        return np.divide(sums, lengths, out=np.zeros_like(sums), where=lengths != 0)
     either = own[:, None] + other - sums
-    return np.divide(sums, either, out=np.ones_like(sums), where=either > 0)
+    values = np.divide(sums, either, out=np.ones_like(sums), where=either > 0)
+    return np.where(np.isfinite(either), values, 0)  # a far-off row has overflowed
 
 
 def _distances(term: int, A: Array, B: Array) -> Array:
@@ -68,46 +83,60 @@ def select(state: State, active: Array, held: Array, q: int, seed: int) -> Array
     """The new half of a working set: the worst pair, not already held, of each segment."""
     n_groups = state.batch.n_groups
     segments = q // 4 // n_groups
-    stripe, place = np.divmod(np.arange(len(active)), segments)
-    segment = (place + ((stripe + seed) * 2654435761 % 2**32 >> 16)) % segments
-    segment += state.batch.group[active].astype(int) * segments
-    nominees: list[int] = []
-    for each in range(n_groups * segments):
-        free = active[(segment == each) & ~np.isin(active, held)]
-        rising, falling = _candidates(state, free, state.f[free])
-        picks = [free[key.argmin()] for key in (rising, -falling) if np.isfinite(key).any()]
-        nominees += dict.fromkeys(picks)
-    return np.array(nominees, dtype=int)
+    stripes = np.arange(-(-len(active) // segments))[:, None]
+    rotations = (stripes + seed) * 2654435761 % 2**32 >> 16
+    positions = stripes * segments + (np.arange(segments) - rotations) % segments
+    table = active.take(positions, mode="clip")  # a segment in each column
+    eligible = (positions < len(active)) & ~np.isin(table, held)
+    rising, falling = _candidates(state, table, state.f[table])
+    nominees = []
+    for group in range(n_groups):
+        keys = np.where(eligible & (state.batch.group[table] == group), [rising, -falling], np.inf)
+        pairs = np.take_along_axis(table, keys.argmin(axis=1), axis=0)
+        wanted = keys.min(axis=1) < np.inf
+        wanted[1] &= ~wanted[0] | (pairs[1] != pairs[0])
+        nominees.append(pairs.T[wanted.T])
+    return np.concatenate(nominees).astype(int)
 
 
 def solve(state: State, members: Array, block: Array, stop: float, max_steps: int) -> int:
     """Second-order SMO on the members' β, groups taking turns. Returns the steps taken."""
-    batch, beta, gradient = state.batch, state.beta, state.f[members]
-    steps = settled = turn = 0
-    while steps < max_steps and settled < batch.n_groups:
-        mine = batch.group[members] == turn
-        turn = (turn + 1) % batch.n_groups
-        rising, falling = _candidates(state, members, gradient)
-        rising, falling = np.where(mine, rising, np.inf), np.where(mine, falling, -np.inf)
-        i = _last_argmax(-rising)
-        rise = np.maximum(falling - rising[i], 0)
-        if rise.max() <= stop:
+    # Reversed, so that ties go to the highest index.
+    batch, members, block = state.batch, members[::-1], block[::-1, ::-1]
+    gradient, diagonal, group = (
+        state.f[members],
+        block.diagonal().astype(float),
+        batch.group[members],
+    )
+    beta, lower, upper = (each[members] for each in (state.beta, batch.lower, batch.upper))
+    # Adding a barrier rules out the variables that are of another group or cannot move that way.
+    mine = group == np.arange(batch.n_groups)[:, None]
+    rise_barriers = np.where(mine & (beta < upper), 0, np.inf)
+    fall_barriers = np.where(mine & (beta > lower), 0, -np.inf)
+    steps = settled = 0
+    for turn in cycle(range(batch.n_groups)):
+        if steps >= max_steps or settled == batch.n_groups:
+            break
+        rising = gradient + rise_barriers[turn]
+        i = rising.argmin()
+        rise = np.maximum(gradient + fall_barriers[turn] - rising[i], 0)
+        if not rise.max() > stop:
             settled += 1
             continue
-        curvature = np.maximum(block.diagonal() + block[i, i] - 2 * block[i], LEAST_CURVATURE)
-        j = _last_argmax(rise**2 / curvature)
-        up, down = members[i], members[j]
-        room_up, room_down = batch.upper[up] - beta[up], beta[down] - batch.lower[down]
+        with_i = block[i].astype(float)
+        curvature = np.maximum(diagonal + diagonal[i] - 2 * with_i, LEAST_CURVATURE)
+        j = (rise * rise / curvature).argmax()
+        room_up, room_down = upper[i] - beta[i], beta[j] - lower[j]
         step = min(rise[j] / curvature[j], room_up, room_down)
-        beta[up] = batch.upper[up] if step == room_up else beta[up] + step
-        beta[down] = batch.lower[down] if step == room_down else beta[down] - step
-        gradient += step * (block[i] - block[j])
+        beta[i] = upper[i] if step == room_up else beta[i] + step
+        beta[j] = lower[j] if step == room_down else beta[j] - step
+        for k in (i, j):
+            rise_barriers[turn, k] = 0 if beta[k] < upper[k] else np.inf
+            fall_barriers[turn, k] = 0 if beta[k] > lower[k] else -np.inf
+        gradient += step * (with_i - block[j])
         steps, settled = steps + 1, 0
+    state.beta[members] = beta
     return steps
-
-
-def _last_argmax(values: Array) -> int:
-    return len(values) - 1 - int(values[::-1].argmax())
 
 
 def update(
@@ -197,4 +226,6 @@ def linear_rows(
     )
     if not loss.kinked:
         return beta, curved, excess**2, np.zeros(len(z))
-    return beta, curved, excess, excess - beta * residual + loss.epsilon * np.abs(beta)
+    inside = np.clip(residual, -loss.epsilon, loss.epsilon)  # so that a huge target's terms cancel
+    gap = (excess - beta * (residual - inside)) + (loss.epsilon * np.abs(beta) - beta * inside)
+    return beta, curved, excess, gap

@@ -19,6 +19,7 @@ COMMANDS = {
     "scale": "scale features to an interval; takes the arguments of svm-scale",
     "tune": "scale, search for C and gamma, and save the best model",
     "run": "run a Python script or module, with scikit-learn's SVMs replaced by gpusvm's",
+    "compile": "compile the CPU's loops ahead of their first use, as for an image",
     "info": "show the versions, and which device would run and why",
 }
 _HELP = """\

@@ -46,7 +46,7 @@ class Predictor:
     def __init__(self, expansion: Expansion, intercepts: Array, tol: float) -> None:
         self._given, self._tol = replace(expansion, intercepts=intercepts), tol
         self._is_linear = expansion.kernel.is_linear or expansion.kernel.is_table
-        self._evaluators: dict[str, AccurateEvaluator] = {}
+        self._evaluators: dict[tuple[str, type], AccurateEvaluator] = {}
 
     @cached_property
     def linear_weights(self) -> Matrix:
@@ -116,9 +116,9 @@ class Predictor:
         if not model.vectors.shape[0] or (self._is_linear and not isinstance(X, DeviceArray)):
             return None
         backend = backend_for(X, device, model.vectors.shape[0], insist=False)
-        if backend.name not in self._evaluators:
+        if (key := (backend.name, type(backend))) not in self._evaluators:
             tol = 0.0 if self._is_linear else self._tol
             if self._is_linear:
                 model = linear_expansion(as_dense(self._weights_by_feature).T, model.intercepts)
-            self._evaluators[backend.name] = AccurateEvaluator(backend, model, tol)
-        return self._evaluators[backend.name]
+            self._evaluators[key] = AccurateEvaluator(backend, model, tol)
+        return self._evaluators[key]

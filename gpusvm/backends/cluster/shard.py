@@ -24,7 +24,7 @@ class Shard:
 
     def __init__(self, chunks: list[Matrix], threads: int, device: str, n_rows: int) -> None:
         self.X = stacked(chunks)
-        self._backend = backend_for(self.X, device, n_rows)
+        self._backend = backend_for(self.X, device, n_rows, kind="shard")
         self._threads = threads if self._backend.name == "cpu" else 1
         self._slots: list[Part] | list[Sums] = []
 

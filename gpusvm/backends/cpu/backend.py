@@ -5,7 +5,7 @@ from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.linear import CpuDesign
 from gpusvm.backends.cpu.logistic import logistic_pass
 from gpusvm.backends.cpu.matrix import CpuMatrix
-from gpusvm.backends.memory import ALWAYS_THERE, available_bytes
+from gpusvm.backends.memory import host_shortfall
 from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.backends.threads import thread_count
 from gpusvm.core.arrays import Precision
@@ -13,22 +13,15 @@ from gpusvm.core.data import LazyTable, Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 
-_BYTES_PER_ROW = 200
-
 
 class CpuBackend:
     name = "cpu"
     logistic_pass = staticmethod(logistic_pass)
+    shortfall = staticmethod(host_shortfall)
 
     @property
     def breadth(self) -> int:
         return thread_count()
-
-    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
-        needed = (0 if is_table else 12 * X.size) + _BYTES_PER_ROW * X.shape[0]
-        if needed < ALWAYS_THERE or needed <= (available := available_bytes()):
-            return None
-        return f"The fit needs {needed:,} bytes of memory, and {available:,} are available."
 
     def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
         return Measures(X)

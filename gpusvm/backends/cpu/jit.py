@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, cast
 
 from numba import njit
 from numba.core.caching import IndexDataCacheFile
 from numba.extending import register_jitable
 
+from gpusvm.backends.cpu import pauses
+from gpusvm.backends.cpu.identity import SOURCES
 from gpusvm.core.arrays import Array
 
 # The loops allocate nothing, so they need no reference counts (_nrt), and no fast-math: the same
@@ -17,16 +18,9 @@ from gpusvm.core.arrays import Array
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 # Numba notices a change only in a function's own file, not in those of the functions it calls.
-_PACKAGE = Path(__file__).parents[2]
-_SOURCES = [
-    *sorted(_PACKAGE.glob("backends/cpu/*.py")),
-    _PACKAGE / "backends/protocol.py",
-    _PACKAGE / "core/kernel.py",
-    _PACKAGE / "core/loss.py",
-    _PACKAGE / "core/expansion.py",
-    _PACKAGE / "core/readout.py",
-]
-_FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+_FINGERPRINT = zlib.crc32(b"".join(path.read_bytes() for path in SOURCES))
+
+pauses.watch()
 
 
 class _NamedBySignature(IndexDataCacheFile):

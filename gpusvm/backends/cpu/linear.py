@@ -1,14 +1,13 @@
 """The linear models' passes over the data, on the CPU."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
 from gpusvm.backends.cpu import linear_loops as loops
 from gpusvm.backends.cpu.linear_products import project, row_cost
 from gpusvm.backends.cpu.points import mostly_zero, prepare
-from gpusvm.backends.protocol import Line, Solving
+from gpusvm.backends.protocol import Line, Solving, run_alone
 from gpusvm.backends.threads import share_each, share_sums, thread_count
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -36,11 +35,8 @@ class CpuDesign:
         error_handling = np.geterr()  # other threads have their own
 
         def finish(problem: int) -> None:
-            """Here a call gives its result at once."""
-            solving, result = solve(problem), None
-            with np.errstate(**error_handling), suppress(StopIteration):
-                while True:
-                    result = solving.send(result)
+            with np.errstate(**error_handling):
+                run_alone(solve(problem))
 
         share_each(finish, count, threads if 2 * count > threads else 1)
 
