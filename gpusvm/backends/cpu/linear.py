@@ -19,6 +19,15 @@ _BLAS_WIDTH = 48  # from here on, outer products are faster through BLAS
 _BLAS_CHUNK = 1 << 21  # elements
 _LARGE_PASS = 1e6  # multiply-adds in one pass
 
+_DESCENT_SHARE, _FEWEST_PASSES, _LOOKS = 0.7, 30, 6
+# Of LIBLINEAR's tolerance, to reach the goal of solver/newton.py; by Loss.kinked and one_sided.
+_FINER = {(False, False): 0.01, (False, True): 0.05, (True, False): 0.1, (True, True): 0.005}
+_NEWTON_STEPS = {False: 8, True: 35}  # typically, by Loss.kinked
+# In the multiply-adds of row_cost.
+_STEP_OVERHEAD, _LONGEST_CALL = 4e6, 4e9
+_VISIT_COST, _FAR_VISIT_COST, _ROWS_IN_CACHE = 800, 5000, 20_000  # rows come in random order
+_OUTER_PRODUCTS = {False: 400, True: 60}  # divides row_cost²; by whether rows are sparse
+
 
 class CpuDesign:
     def __init__(self, X: Matrix, bias: float) -> None:
@@ -64,31 +73,40 @@ class CpuResiduals:
     def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
         """Dual coordinate descent (Hsieh et al., 2008), which sets aside rows that rest at a bound.
 
-        On wide data it gains far more in a pass than conjugate gradients do.
+        On wide data it gains far more in a pass than conjugate gradients do. Where Newton's method
+        has a matrix, descent may take a share of its time, and stops once it is seen to need more.
         """
         w, rows = np.zeros(self._width), np.flatnonzero(self._lines.costs).astype(np.int32)
         if self.forms_matrix:
-            return w, 0, False
-        active, visits, margin, first_total, settled = rows[:0], 0, np.inf, None, False
-        while not settled and visits < max_passes * len(rows):
-            if not len(active):
-                active, margin = rows.copy(), np.inf
-            loops.shuffle(active, visits)
-            whole, visits = len(active) == len(rows), visits + len(active)
-            kept, margin, total = loops.descend(
-                self._points, self._bias, self._lines, loss, margin, active, w
-            )
-            first_total = first_total or total or 1.0
-            violation = margin if loss.one_sided else total / first_total
-            settled, active = whole and violation <= tol, active[:kept]
-            if not whole and violation <= tol / 2:
-                active = rows[:0]
+            max_passes = min(max_passes, int(_DESCENT_SHARE * self._newton_cost(loss)))
+            if max_passes < _FEWEST_PASSES:
+                return w, 0, False
+        # Any other problem is worth finishing to the last digits.
+        is_large = not self.forms_matrix and len(rows) * self._row_cost > _LARGE_PASS
+        tol *= 1 if is_large else _FINER[loss.kinked, loss.one_sided]
+        allowed, state = max_passes * len(rows), loops.Descent()
+        piece = int(min(allowed / _LOOKS, _LONGEST_CALL / self._row_cost)) + 1
+        while not state.settled and state.visits < allowed:
+            until = min(state.visits + piece, allowed)
+            given = self._points, self._bias, self._lines, loss, tol, until
+            state = loops.descend(*given, state, rows, w)
+            if self.forms_matrix and state.violation > tol ** (state.visits / allowed / 2):
+                break
         if loss.kinked:
             self.anchor()
         self._aim(w)
         self._lines.z[:] = self._lines.direction
-        # A small problem is worth finishing to the last digits.
-        return w, visits // max(len(rows), 1), settled and len(rows) * self._row_cost > _LARGE_PASS
+        # Beside a matrix the passes are a gamble, which must not use up the caller's ``max_iter``.
+        passes = 0 if self.forms_matrix else state.visits // max(len(rows), 1)
+        return w, passes, state.settled and is_large
+
+    def _newton_cost(self, loss: Loss) -> float:
+        """Of a whole fit with the matrix, in passes of descent."""
+        n_rows, width = len(self._rows), self._width
+        outer = n_rows * self._row_cost**2 / _OUTER_PRODUCTS[self._points.listed]
+        step = _STEP_OVERHEAD + 2 * width**3 + outer + 2 * n_rows * self._row_cost
+        visit = self._row_cost + (_VISIT_COST if n_rows <= _ROWS_IN_CACHE else _FAR_VISIT_COST)
+        return _NEWTON_STEPS[loss.kinked] * step / (n_rows * visit)
 
     def _aim(self, direction: Array) -> None:
         along = project(self._points, self._rows, direction)

@@ -114,9 +114,8 @@ def add_outer(points: Points, bias: float, rows: Array, weights: Array, out: Arr
         out[-1] += weights[r] * bias * bias
 
 
-@compiled
-def shuffle(rows: Array, seed: int) -> None:
-    """NumPy's holds the GIL, and takes a quarter as long as the pass that follows."""
+@inlined
+def _shuffle(rows: Array, seed: int) -> None:
     state = np.uint64(seed)
     for k in range(1, len(rows)):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -124,8 +123,47 @@ def shuffle(rows: Array, seed: int) -> None:
         rows[k], rows[other] = rows[other], rows[k]
 
 
+class Descent(NamedTuple):
+    """Where dual coordinate descent stands. It starts with these values."""
+
+    visits: int = 0
+    active: int = 0  # how many of the rows take part in the next pass; all, if none
+    margin: float = np.inf
+    first_total: float = 0.0
+    violation: float = np.inf  # in the last pass, by LIBLINEAR's measure
+    settled: bool = False
+
+
 @compiled
 def descend(
+    points: Points,
+    bias: float,
+    lines: Lines,
+    loss: Loss,
+    tol: float,
+    most_visits: int,
+    start: Descent,
+    rows: Array,
+    w: Array,
+) -> Descent:
+    """Passes, until one over all rows is within ``tol``. The active ``rows`` stay in front."""
+    visits, active, margin, first_total, violation, settled = start
+    while not settled and visits < most_visits:
+        if not active:
+            active, margin = len(rows), np.inf
+        _shuffle(rows[:active], visits)
+        whole, visits = active == len(rows), visits + active
+        active, margin, total = _pass(points, bias, lines, loss, margin, rows[:active], w)
+        first_total = first_total or total or 1.0
+        violation = margin if loss.one_sided else total / first_total
+        settled = whole and violation <= tol
+        if not whole and violation <= tol / 2:
+            active = 0
+    return Descent(visits, active, margin, first_total, violation, settled)
+
+
+@inlined
+def _pass(
     points: Points, bias: float, lines: Lines, loss: Loss, margin: float, rows: Array, w: Array
 ) -> tuple[int, float, float]:
     """Minimise the dual over each row's β in turn, keeping w = Xᵀβ.
@@ -153,6 +191,6 @@ def descend(
             or _response(alone, target, z - margin, anchor)[0]
             != _response(alone, target, z + margin, anchor)[0]
         ):
-            rows[kept] = row
+            rows[kept], rows[r] = row, rows[kept]
             kept += 1
     return kept, worst, total
