@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, runtime_checkable
 
 from scipy.sparse import issparse
@@ -123,11 +123,9 @@ def open_backend(device: str, job: _Job | None = None) -> Backend:
     if device == "cpu" and job and warm_up.suits_numpy(partial(_seconds_in_numpy, *job)):
         from gpusvm.backends.plain.backend import PlainBackend
 
-        return PlainBackend(partial(open_backend, "cpu"))
+        return PlainBackend(_compiled_cpu)
     if device == "cpu":
-        from gpusvm.backends.cpu.backend import CpuBackend
-
-        return CpuBackend()
+        return _compiled_cpu()
     from gpusvm.backends.cuda import driver, first_use
     from gpusvm.backends.cuda.backend import CudaBackend
 
@@ -140,6 +138,13 @@ def open_backend(device: str, job: _Job | None = None) -> Backend:
     if job and job[0] == "table" and not all_pass:
         raise DeviceError(f"{opened.name} fails the self-test for a precomputed kernel.")
     return CudaBackend(opened)
+
+
+@cache
+def _compiled_cpu() -> Backend:
+    from gpusvm.backends.cpu.backend import CpuBackend
+
+    return CpuBackend()
 
 
 def open_or_fall_back(device: str, job: _Job | None = None) -> Backend:

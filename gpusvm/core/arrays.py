@@ -61,7 +61,7 @@ def spread(size: int, count: int) -> Array:
     if size <= count:
         return np.arange(size)
     edges = np.arange(count + 1) * size // count
-    return edges[:-1] + np.arange(count) * 2654435761 % np.diff(edges)
+    return edges[:-1] + np.arange(count) * 2654435761 % (edges[1:] - edges[:-1])
 
 
 def padded_to(indices: Array, multiple: int) -> Array:

@@ -72,12 +72,12 @@ class Batch:
 
     def counts_of(self, variables: Array) -> Array:
         """How many of these variables, which ascend, each problem has."""
-        edges = np.searchsorted(variables, self.offsets)
+        edges = variables.searchsorted(self.offsets)
         return edges[1:] - edges[:-1]
 
     def problems_of(self, variables: Array) -> Array:
         """The problem of each of these variables, which ascend."""
-        return np.repeat(np.arange(len(self)), self.counts_of(variables))
+        return np.arange(len(self)).repeat(self.counts_of(variables))
 
     def sums(self, beta: Array) -> Array:
         """(problems, groups)."""

@@ -207,7 +207,7 @@ class _Passes:
         steps, max_steps = self._state.steps, self._settings.max_steps
         allowance = np.maximum(_STEPS_PER_VARIABLE * self._state.batch.sizes, _LEAST_STEPS)
         allowance[doomed] //= _BRIEF_PASSES
-        limits = steps + np.clip(steps, allowance, 8 * allowance)
+        limits = steps + np.minimum(np.maximum(steps, allowance), 8 * allowance)
         return limits if max_steps is None else np.minimum(limits, max_steps)
 
     def _run_smo(self, pending: Array, goals: Array, limits: Array) -> None:

@@ -11,7 +11,7 @@ def pairwise_terms(dual_coef: Array, n_support: Array) -> tuple[Array, Array, Ar
     """The nonzero coefficients as (vector, pair, value)."""
     n_classes = len(n_support)
     lines, vectors = np.divmod(nonzero(dual_coef), max(dual_coef.shape[1], 1))
-    own = np.repeat(np.arange(n_classes), n_support)[vectors]
+    own = np.arange(n_classes).repeat(n_support)[vectors]
     other = lines + (lines >= own)
     first, second = np.minimum(own, other), np.maximum(own, other)
     pairs = first * (2 * n_classes - first - 3) // 2 + second - 1
