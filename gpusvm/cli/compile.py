@@ -56,7 +56,7 @@ def _jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     """The commonest first, since a process that has run out of patience takes what is there."""
     random = np.random.default_rng(0)
     X = random.normal(size=(5000, 8))
-    words = sparse.random_array((2500, 3000), density=0.005, format="csr", rng=random)
+    words = sparse.random_array((3000, 4000), density=0.02, format="csr", rng=random)
     yield "kernel models", partial(_fit_and_predict, X)
     yield "float32 and wide rows", partial(_fit_and_predict, random.random((2500, 450), np.float32))
     yield "searches", partial(_search, X[:3000])
@@ -76,7 +76,7 @@ def _labels(X: Matrix, n_classes: int) -> Any:
 
 def _fit_and_predict(X: Matrix, **parameters: Any) -> None:
     few = X[:90, :90] if parameters.get("kernel") == "precomputed" else X[:90]
-    for rows, n_classes in ((X, 2), (few, 3), (X, 12)):
+    for rows, n_classes in ((X, 2), (few, 3), (X, X.shape[0] // 600 + 1)):
         model = gpusvm.SVC(device="cpu", C=0.1, probability=rows is few, **parameters)
         model.fit(rows, _labels(rows, n_classes))
         for some in (rows[:1], rows[:600]):

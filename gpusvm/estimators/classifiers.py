@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -146,13 +147,20 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return -1.0 if len(self.classes_) == 2 else 1.0
 
 
+@docstrings.documented({**docstrings.CLASSIFIER, **docstrings.OPTIMUM})
 class SVC(KernelClassifier):
-    """C-support vector classification, with the parameters of ``sklearn.svm.SVC``.
+    """Support vector classification, in place of ``sklearn.svm.SVC``.
 
-    It adds ``device`` ("auto", "cpu", "cuda" or "cuda:N"), ``cache_size="auto"``, and the fitted
-    ``device_``, ``kkt_gap_`` and ``dual_objective_``. ``kernel`` may also be "laplacian", "chi2",
-    "cosine", "intersection", "minmax", "tanimoto", "matern32" or "matern52". On counts, "minmax" is
-    the Tanimoto similarity of RDKit, and "tanimoto" is not; on bits they are the same.
+    It trains a kernel machine for each pair of classes, and the pairs vote. X may be an array, a
+    sparse matrix, or an array on a GPU. ``C=inf`` asks for a hard margin.
+
+    Examples
+    --------
+    >>> from gpusvm import SVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> model = SVC(C=10).fit(X, y)
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'other']
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -189,8 +197,21 @@ class SVC(KernelClassifier):
         return Penalty(C=float(self.C))
 
 
+@docstrings.documented({**docstrings.CLASSIFIER, **docstrings.OPTIMUM})
 class NuSVC(KernelClassifier):
-    """ν-support vector classification: ``sklearn.svm.NuSVC``, with the additions of ``SVC``."""
+    """Support vector classification by ν, in place of ``sklearn.svm.NuSVC``.
+
+    It is ``SVC`` with a share of the samples in place of the cost C. On noisy data, ν has to exceed
+    about twice the error rate, or there is no margin and the fit warns.
+
+    Examples
+    --------
+    >>> from gpusvm import NuSVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> model = NuSVC(nu=0.5).fit(X, y)
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'other']
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelClassifier._parameter_constraints,

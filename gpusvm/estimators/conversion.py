@@ -31,15 +31,50 @@ _TRAINING_ROWS = "_BaseLibSVM__Xfit"  # where scikit-learn keeps them for a call
 
 
 def to_sklearn(model: Any) -> Any:
-    """A copy that needs no gpusvm to load or predict, of a fitted model or of whatever holds some.
+    """Make a copy that needs no gpusvm to load or predict.
 
-    A regressor with several targets becomes a MultiOutputRegressor.
+    Parameters
+    ----------
+    model : object
+        A fitted model, or whatever holds some, such as a Pipeline, a search or an ensemble.
+
+    Returns
+    -------
+    object
+        The copy. A regressor with several targets becomes a MultiOutputRegressor.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> model = gpusvm.SVC().fit([[0], [1]], [3, 7])
+    >>> gpusvm.to_sklearn(model).predict([[1]]).tolist()
+    [7]
     """
     return _converted(model, _theirs, {GridSearchCV: _search.GridSearchCV})
 
 
 def from_sklearn(model: Any, *, device: str = "auto") -> Any:
-    """A gpusvm copy of a fitted model of ``sklearn.svm``, or of whatever holds some."""
+    """Make a copy in which scikit-learn's fitted SVMs are gpusvm's, with no new fit.
+
+    Parameters
+    ----------
+    model : object
+        A fitted model of ``sklearn.svm``, or whatever holds some, such as a Pipeline.
+    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+        Where the copies predict.
+
+    Returns
+    -------
+    object
+        The copy.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from sklearn import svm
+    >>> gpusvm.from_sklearn(svm.SVC().fit([[0], [1]], [3, 7])).predict([[1]]).tolist()
+    [7]
+    """
     return _converted(model, partial(_ours, device=device), {_search.GridSearchCV: GridSearchCV})
 
 

@@ -25,7 +25,20 @@ from gpusvm.training.prediction import column_pickers
 def save_libsvm(model: Any, path: FileName, *, zero_based: bool = False) -> None:
     """Write a fitted kernel model for ``svm-predict`` or ``gpusvm predict``.
 
-    The first column gets index 1, or 0 if ``zero_based``. Labels must be whole numbers.
+    Parameters
+    ----------
+    model : estimator
+        Its labels must be whole numbers.
+    path : str or path
+        An existing file is replaced only once the new one is whole.
+    zero_based : bool, default=False
+        Whether the first column gets index 0, rather than 1.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> model = gpusvm.SVC().fit([[0], [1]], [3, 7])
+    >>> gpusvm.save_libsvm(model, "svm.model")
     """
     write_model(path, as_libsvm(model, zero_based, named=False))
 
@@ -33,9 +46,26 @@ def save_libsvm(model: Any, path: FileName, *, zero_based: bool = False) -> None
 def load_libsvm(path: FileName, *, n_features: int | None = None, zero_based: bool = False) -> Any:
     """Read a model of ``svm-train``, ``gpusvm train`` or ``gpusvm tune`` as an estimator.
 
-    Index 1 is the first column, or index 0 if ``zero_based``. The file does not say how wide the
-    data was, so ``n_features`` defaults to the last column that the model uses. A model that
-    carries its scaling becomes a Pipeline.
+    Parameters
+    ----------
+    path : str or path
+        A model file in LIBSVM's format.
+    n_features : int or None, default=None
+        The width of the data, which the file does not give. None is the last column that it uses.
+    zero_based : bool, default=False
+        Whether index 0 is the first column, rather than index 1.
+
+    Returns
+    -------
+    estimator
+        The fitted model, or a Pipeline if the file has its scaling too.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> gpusvm.save_libsvm(gpusvm.SVC().fit([[0], [1]], [3, 7]), "svm.model")
+    >>> gpusvm.load_libsvm("svm.model").predict([[1]]).tolist()
+    [7]
     """
     if not isinstance(given := read_model(path, lambda *_: None), LibsvmModel):
         raise FileFault.at(path, "this is not a model in LIBSVM's format. Use gpusvm.load.")

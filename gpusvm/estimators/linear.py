@@ -20,6 +20,7 @@ from gpusvm.core.data import DeviceArray, Matrix, as_dense
 from gpusvm.core.expansion import linear_expansion
 from gpusvm.core.loss import Loss
 from gpusvm.core.readout import Readout
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.editable import fingerprint
 from gpusvm.estimators.inputs import (
     as_quantities,
@@ -104,10 +105,29 @@ class LinearMachine(Versioned):
         return _PREDICTORS[self][1]
 
 
+@docstrings.documented(
+    docstrings.LINEAR_CLASSIFIER,
+    **docstrings.LINEAR_PARAMETERS,
+    penalty=""" "l2" or "l1"
+        The norm of the weights that is penalised. "l1" sets many of them to zero.""",
+    loss=""" "squared_hinge" or "hinge"
+        Whether a sample costs the square of its shortfall from the margin, or the shortfall.""",
+    multi_class=""" "ovr" or "crammer_singer"
+        Whether to fit each class against the rest, or all in one problem.""",
+)
 class LinearSVC(LinearMachine, svm.LinearSVC):
-    """``sklearn.svm.LinearSVC``, plus ``device`` and the fitted ``device_``.
+    """Linear support vector classification, in place of ``sklearn.svm.LinearSVC``.
 
-    The l1 penalty and Crammer–Singer are scikit-learn's own, and run on the CPU.
+    Its time grows in proportion to the samples, so it suits large and sparse data. The l1 penalty
+    and Crammer–Singer are scikit-learn's own, and run on the CPU.
+
+    Examples
+    --------
+    >>> from gpusvm import LinearSVC
+    >>> X, y = [[-2], [-1], [1], [2]], ["low", "low", "high", "high"]
+    >>> model = LinearSVC().fit(X, y)
+    >>> model.predict([[-3], [3]]).tolist()
+    ['low', 'high']
     """
 
     def __init__(
@@ -172,8 +192,27 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
         return labels_at(self.classes_, winners, library)
 
 
+@docstrings.documented(
+    docstrings.LINEAR_REGRESSOR,
+    **docstrings.LINEAR_PARAMETERS,
+    C="""float
+        The cost of an error beyond the tube. A larger C follows the training set more closely.""",
+    loss=""" "epsilon_insensitive" or "squared_epsilon_insensitive"
+        Whether a sample costs its distance from the tube, or the square of that.""",
+)
 class LinearSVR(LinearMachine, svm.LinearSVR):
-    """``sklearn.svm.LinearSVR``, plus ``device`` and the fitted ``device_``."""
+    """Linear support vector regression, in place of ``sklearn.svm.LinearSVR``.
+
+    Its time grows in proportion to the samples, so it suits large and sparse data.
+
+    Examples
+    --------
+    >>> from gpusvm import LinearSVR
+    >>> X, y = [[0], [1], [2], [3]], [0, 2, 4, 6]
+    >>> model = LinearSVR(C=10).fit(X, y)
+    >>> model.predict([[5]]).round().tolist()
+    [10.0]
+    """
 
     def __init__(
         self,

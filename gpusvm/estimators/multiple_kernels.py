@@ -16,6 +16,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, Measures, as_dense
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import KINDS, LINEAR, Kernel
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.base import Constraints
 from gpusvm.estimators.classifiers import KernelClassifier
 from gpusvm.estimators.editable import Editable
@@ -39,15 +40,37 @@ _ENTRY_CONSTRAINTS = {
 _POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
 
 
+@docstrings.documented(
+    {
+        **docstrings.CLASSIFIER,
+        **docstrings.OPTIMUM,
+        "n_iter_": """int
+        How many times the SVM was solved.""",
+        "kernel_weights_": """ndarray of shape (n_kernels,)
+        Each kernel's share of the combination.""",
+        "duality_gap_": """float
+        The most that other weights could lower the objective by, as a share of it.""",
+    },
+    kernels="""sequence of dicts, or None
+        Each has SVC's "kernel", "gamma", "degree" and "coef0", and may have "columns": the indices,
+        names or mask of the features that it sees. None is a polynomial and an RBF kernel.""",
+    mkl_tol="""float
+        The relative duality gap at which the weights are final.""",
+    max_iter="""int
+        The most times to solve the SVM.""",
+)
 class MultipleKernelSVC(KernelClassifier):
-    """An ``SVC`` on the convex combination of ``kernels`` that gives the lowest SVM objective.
+    """An ``SVC`` on the convex combination of kernels that gives the lowest SVM objective.
 
-    Each kernel is a dict of ``SVC``'s "kernel", "gamma", "degree" and "coef0", and optionally
-    "columns": the indices, names or mask of the features that it sees. The default is a polynomial
-    and an RBF kernel. Weights and SVM are improved in turn, at most ``max_iter`` times, until the
-    relative duality gap is within ``mkl_tol``.
+    The weights and the SVM are improved in turn. The fit holds every kernel's whole matrix.
 
-    It adds the fitted ``kernel_weights_`` and ``duality_gap_``.
+    Examples
+    --------
+    >>> from gpusvm import MultipleKernelSVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> model = MultipleKernelSVC([{"kernel": "linear"}, {"kernel": "rbf"}]).fit(X, y)
+    >>> model.kernel_weights_.round(2).tolist()
+    [0.0, 1.0]
     """
 
     _parameter_constraints: ClassVar[Constraints] = {

@@ -7,6 +7,7 @@ from sklearn.base import OutlierMixin
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.base import FRACTION, Constraints, KernelChoice, KernelMachine
 from gpusvm.estimators.inputs import library_of, read_weights, store_parameters
 from gpusvm.io.files import FileName
@@ -15,8 +16,26 @@ from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import novelty
 
 
+@docstrings.documented(
+    {
+        **docstrings.UNPAIRED,
+        "offset_": """ndarray of shape (1,)
+        What decision_function subtracts from score_samples.""",
+    }
+)
 class OneClassSVM(OutlierMixin, KernelMachine):
-    """``sklearn.svm.OneClassSVM``, with the additions of ``SVC``."""
+    """Novelty detection, in place of ``sklearn.svm.OneClassSVM``.
+
+    It finds a region that holds all but the share ν of the training samples.
+
+    Examples
+    --------
+    >>> from gpusvm import OneClassSVM
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> model = OneClassSVM(nu=0.2, gamma=0.1).fit(X)
+    >>> model.predict([[2], [9]]).tolist()
+    [1, -1]
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,

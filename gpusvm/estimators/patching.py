@@ -20,7 +20,17 @@ _replaced: dict[tuple[Any, str], Any] = {}  # by owner and name
 
 
 def patch_sklearn() -> None:
-    """Make later imports of scikit-learn's SVMs and searches give ours, in joblib's workers too."""
+    """Make later imports of scikit-learn's SVMs and searches give ours, in joblib's workers too.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> gpusvm.patch_sklearn()
+    >>> from sklearn.svm import SVC
+    >>> SVC is gpusvm.SVC
+    True
+    >>> gpusvm.unpatch_sklearn()
+    """
     if _replaced:
         return
     homes = [*((svm, name) for name in NAMESAKES), *((model_selection, name) for name in _SEARCHES)]

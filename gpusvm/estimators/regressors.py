@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 
 from gpusvm.core.arrays import Array
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.base import (
     FRACTION,
     POSITIVE_OR_INFINITE,
@@ -21,6 +22,10 @@ from gpusvm.estimators.inputs import as_quantities, read_weights, store_paramete
 from gpusvm.io.files import FileName
 from gpusvm.training.jobs import Job
 from gpusvm.training.unpaired import regression
+
+_COST = """float
+    The cost of each unit of error beyond the tube. A larger C follows the training set more
+    closely, and takes longer."""
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):
@@ -56,8 +61,24 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         return tags
 
 
+@docstrings.documented(
+    docstrings.UNPAIRED,
+    C=_COST,
+)
 class SVR(KernelRegressor):
-    """ε-support vector regression: ``sklearn.svm.SVR``, with the additions of ``SVC``."""
+    """Support vector regression, in place of ``sklearn.svm.SVR``.
+
+    Errors within ``epsilon`` are free, and larger ones cost in proportion to their excess. A y with
+    several columns gets a model for each, and they share their kernel values.
+
+    Examples
+    --------
+    >>> from gpusvm import SVR
+    >>> X, y = [[0], [1], [2], [3]], [0, 2, 4, 6]
+    >>> model = SVR(kernel="linear", C=10, epsilon=0.01).fit(X, y)
+    >>> model.predict([[5]]).round().tolist()
+    [10.0]
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,
@@ -90,8 +111,21 @@ class SVR(KernelRegressor):
         return {"epsilon": float(self.epsilon)}
 
 
+@docstrings.documented(docstrings.UNPAIRED, C=_COST)
 class NuSVR(KernelRegressor):
-    """ν-support vector regression: ``sklearn.svm.NuSVR``, with the additions of ``SVC``."""
+    """Support vector regression by ν, in place of ``sklearn.svm.NuSVR``.
+
+    It is ``SVR`` with a tube whose width is fitted, so that at most the share ν of the samples lie
+    outside it.
+
+    Examples
+    --------
+    >>> from gpusvm import NuSVR
+    >>> X, y = [[0], [1], [2], [3]], [0, 2, 4, 6]
+    >>> model = NuSVR(kernel="linear", C=10).fit(X, y)
+    >>> model.predict([[5]]).round().tolist()
+    [10.0]
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {
         **KernelMachine._parameter_constraints,

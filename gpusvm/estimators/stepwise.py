@@ -18,6 +18,7 @@ from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.kernel import Kernel
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.base import Constraints, KernelChoice
 from gpusvm.estimators.classifiers import KernelClassifier
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
@@ -63,11 +64,25 @@ class StepwiseClassifier(KernelClassifier):
         return self
 
 
+@docstrings.documented(
+    {**docstrings.CLASSIFIER, **docstrings.OPTIMUM},
+    selection=""" "random", "platt", "max-violating-pair" or "second-order"
+        How each step picks its two samples. All reach the same optimum; SVC uses the last.""",
+    random_state="""int, RandomState or None
+        Draws the partners under "random" and "platt".""",
+)
 class TextbookSVC(StepwiseClassifier):
     """``SVC`` by two-variable SMO in plain NumPy: slow, and short enough to read.
 
-    ``selection`` picks each pair: "random", "platt", "max-violating-pair" or "second-order".
-    ``history=True`` records training curves in ``history_``.
+    It holds the whole kernel matrix of a pair of classes, so it is for small data.
+
+    Examples
+    --------
+    >>> from gpusvm import TextbookSVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> model = TextbookSVC(C=10, random_state=0).fit(X, y)
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'other']
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -107,12 +122,30 @@ class TextbookSVC(StepwiseClassifier):
         return learner, kernel, "cpu"
 
 
+@docstrings.documented(
+    docstrings.CLASSIFIER,
+    learning_rate="""float
+        What a mistake adds to its sample's coefficient, times the sample's weight.""",
+    max_iter="""int
+        The most mistakes to correct for each pair of classes.""",
+    iterate=""" "best" or "last"
+        Whether to return the model that had the fewest mistakes, by weight, or the final one.""",
+    random_state="""int, RandomState or None
+        Settles ties between equally bad mistakes.""",
+)
 class KernelPerceptron(StepwiseClassifier):
-    """The dual perceptron, worst mistake first, on the kernels and class pairs of ``SVC``.
+    """The dual perceptron, on the kernels and class pairs of ``SVC``.
 
-    A mistake adds ``learning_rate`` × the sample's weight to its coefficient, until there is none
-    or ``max_iter`` are made. ``iterate="best"`` returns the model that had the fewest mistakes, by
-    weight, and "last" the final one. ``history=True`` records training curves in ``history_``.
+    It corrects the worst mistake until there is none, and so seeks no margin. Where the classes
+    overlap, it stops at ``max_iter`` with a warning.
+
+    Examples
+    --------
+    >>> from gpusvm import KernelPerceptron
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> model = KernelPerceptron(random_state=0).fit(X, y)
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'other']
     """
 
     _parameter_constraints: ClassVar[Constraints] = {

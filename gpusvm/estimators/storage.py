@@ -38,9 +38,21 @@ _COEFFICIENTS = (
 
 
 def save(model: Any, path: FileName) -> None:
-    """Write a gpusvm model, or a Pipeline of scikit-learn's scalers and one.
+    """Write a model to a file that runs no code when it is loaded.
 
-    A callable kernel is left out: pass it to ``load``.
+    Parameters
+    ----------
+    model : estimator
+        A gpusvm model, or a Pipeline of scikit-learn's scalers and one. A callable kernel is left
+        out: pass it to ``load``.
+    path : str or path
+        An existing file is replaced only once the new one is whole.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> model = gpusvm.SVC().fit([[0], [1]], [3, 7])
+    >>> gpusvm.save(model, "model.gpusvm")
     """
     if not isinstance(model, Versioned | Pipeline):
         raise TypeError(_refusal(model))
@@ -50,7 +62,24 @@ def save(model: Any, path: FileName) -> None:
 def load(path: FileName, *, kernel: Callable[[Any, Any], Any] | None = None) -> Any:
     """Read a model of ``save``, LIBSVM or LIBLINEAR. No code in the file is run.
 
-    ``kernel`` is for a model that was fitted with a callable kernel.
+    Parameters
+    ----------
+    path : str or path
+        The file, whose format is told from its contents.
+    kernel : callable or None, default=None
+        The function, for a model that was fitted with a callable kernel.
+
+    Returns
+    -------
+    estimator
+        The fitted model, or a Pipeline if the file has its scaling too.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> gpusvm.save(gpusvm.SVC().fit([[0], [1]], [3, 7]), "model.gpusvm")
+    >>> gpusvm.load("model.gpusvm").predict([[1]]).tolist()
+    [7]
     """
     model = read_model(path, partial(unpack, kernel=kernel))
     if isinstance(model, LinearModel):

@@ -1,0 +1,186 @@
+"""The text that the estimators' docstrings share, and the decorator that puts it in.
+
+An entry is a type, then a line break and the description. Defaults come from the signature.
+"""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+
+Entries = Mapping[str, str]
+
+_PARAMETERS: Entries = {
+    "C": """float
+        The cost of a sample on the wrong side of the margin. A larger C follows the training set
+        more closely, and takes longer.""",
+    "nu": """float in (0, 1]
+        At most this share of the samples violate the margin, and at least this share become
+        support vectors.""",
+    "epsilon": """float
+        Half the width of the tube around the prediction, within which an error costs nothing.""",
+    "kernel": """str or callable
+        "rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "cosine", "intersection", "minmax",
+        "tanimoto", "matern32" or "matern52". With "precomputed", X holds the kernel's values
+        against the training samples. A callable gets two sets of rows and returns their matrix.
+        On counts, "minmax" is the Tanimoto similarity of RDKit, and "tanimoto" is not.""",
+    "degree": """int
+        The power of the "poly" kernel, (gamma x·y + coef0) ** degree.""",
+    "gamma": """float, "scale" or "auto"
+        Multiplies the distance or inner product in the kernel, so a larger gamma makes an RBF
+        kernel narrower. "auto" is 1 / n_features. "scale" also divides by the variance of X or, for
+        "laplacian" and "chi2", by its mean absolute deviation.""",
+    "coef0": """float
+        The constant that the "poly" and "sigmoid" kernels add to gamma x·y.""",
+    "tol": """float
+        The KKT gap to solve to. A fit whose float64 gap exceeds twice this gives a
+        ConvergenceWarning. Decision values are within tol of a float64 evaluation.""",
+    "shrinking": """bool
+        Whether to set aside the samples that seem settled. The optimum stays the same.""",
+    "cache_size": """float or "auto"
+        The most megabytes to spend on stored kernel values. "auto" is a quarter of the available
+        host memory, or half of the free GPU memory.""",
+    "verbose": """bool or int
+        Whether to show a progress bar with the gap and the number of support vectors.""",
+    "max_iter": """int
+        The most SMO steps for each pair of classes or target, or -1 for no limit.""",
+    "probability": """bool
+        Whether to offer predict_proba. The fit then also calibrates a sigmoid for each pair of
+        classes, by five-fold cross-validation.""",
+    "class_weight": """dict, "balanced" or None
+        A factor on the weights of each class's samples. "balanced" gives all classes equal say.""",
+    "decision_function_shape": """ "ovr" or "ovo"
+        Whether decision_function has a column for each class, or for each pair of classes.
+        Training always goes by pairs.""",
+    "break_ties": """bool
+        Whether a tie in the pairs' votes goes to the class with the greatest decision value,
+        rather than to the first. It needs decision_function_shape="ovr".""",
+    "random_state": """int, RandomState or None
+        Draws the folds for probability=True. Nothing else in the fit is random.""",
+    "device": """ "auto", "cpu", "cuda" or "cuda:N"
+        Where to fit and predict. "auto" takes a GPU for jobs large enough to gain by one.""",
+    "warm_start": """bool
+        Whether to start from the last fit's coefficients. Its rows may have moved.""",
+    "checkpoint": """path or None
+        A file in which the fit saves its progress, and from which the same fit resumes.""",
+    "history": """bool
+        Whether to record training curves in ``history_``.""",
+}
+
+LINEAR_PARAMETERS: Entries = {
+    "tol": """float
+        How near the optimum to stop, as judged by the duality gap.""",
+    "dual": """bool or "auto"
+        Checked as in scikit-learn. It does not change the model.""",
+    "fit_intercept": """bool
+        Whether to fit an intercept, as the weight of one more, constant feature.""",
+    "intercept_scaling": """float
+        That feature's value. The larger it is, the less the intercept is penalised.""",
+    "verbose": """int
+        Whether to print the steps and the duality gap at the end.""",
+    "random_state": """int, RandomState or None
+        Only the solvers that are scikit-learn's own use it.""",
+    "max_iter": """int
+        The most Newton steps and passes of coordinate descent, for each class.""",
+}
+
+_ANY_MODEL: Entries = {
+    "n_features_in_": """int
+        The number of columns that X had in the fit.""",
+    "device_": """str
+        Where the fit ran: "cpu" or "cuda:N".""",
+}
+_CLASSES: Entries = {
+    "classes_": """ndarray of shape (n_classes,)
+        The labels, sorted.""",
+}
+_VECTORS: Entries = {
+    "support_": """ndarray of shape (n_vectors,)
+        The support vectors' rows in the training set.""",
+    "support_vectors_": """ndarray or sparse matrix of shape (n_vectors, n_features)
+        Those rows, in float64. It is empty for a precomputed or callable kernel.""",
+    "fit_status_": """int
+        1 if the fit ended with a ConvergenceWarning, and otherwise 0.""",
+    **_ANY_MODEL,
+}
+OPTIMUM: Entries = {
+    "kkt_gap_": """float
+        How far the model is from the optimum: the worst KKT gap of its problems, in float64.""",
+    "dual_objective_": """float
+        The dual objective, summed over its problems.""",
+}
+CLASSIFIER: Entries = {
+    **_CLASSES,
+    "dual_coef_": """ndarray or sparse matrix of shape (n_classes - 1, n_vectors)
+        Each vector's coefficient against each other class, laid out as in scikit-learn.""",
+    "intercept_": """ndarray of shape (n_classes * (n_classes - 1) / 2,)
+        The constant of each pair of classes, in the order (0, 1), (0, 2), ..., (1, 2), ...""",
+    "n_support_": """ndarray of shape (n_classes,)
+        How many support vectors each class has. They are stored class by class.""",
+    "n_iter_": """ndarray of shape (n_classes * (n_classes - 1) / 2,)
+        The steps that each pair of classes took.""",
+    **_VECTORS,
+}
+UNPAIRED: Entries = {
+    "dual_coef_": """ndarray or sparse matrix of shape (n_outputs, n_vectors)
+        The weight of each vector's kernel value. Each column of a 2-D y has an output.""",
+    "intercept_": """ndarray of shape (n_outputs,)
+        The constant of each output.""",
+    "n_iter_": """int
+        The SMO steps taken, by the output that took most.""",
+    **_VECTORS,
+    **OPTIMUM,
+}
+_LINEAR: Entries = {
+    "n_iter_": """int
+        The steps that max_iter counts, of the class that took most.""",
+    **_ANY_MODEL,
+}
+LINEAR_CLASSIFIER: Entries = {
+    **_CLASSES,
+    "coef_": """ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The weight of each feature, for each class against the rest.""",
+    "intercept_": """ndarray of shape (n_classes,), or (1,) for two classes
+        The constants; 0.0 without fit_intercept.""",
+    **_LINEAR,
+}
+LINEAR_REGRESSOR: Entries = {
+    "coef_": """ndarray of shape (n_features,)
+        The weight of each feature.""",
+    "intercept_": """ndarray of shape (1,)
+        The constant; 0.0 without fit_intercept.""",
+    **_LINEAR,
+}
+
+_EXAMPLES = "Examples\n--------\n"
+
+
+def documented[Kind: type](attributes: Entries, **parameters: str) -> Callable[[Kind], Kind]:
+    """Adds the Parameters and Attributes sections to a class's docstring, before its Examples.
+
+    ``parameters`` has the entries that are the class's own, or that differ from the shared ones.
+    """
+
+    def add_sections(kind: Kind) -> Kind:
+        if kind.__doc__:  # python -OO drops them
+            entries, signature = {**_PARAMETERS, **parameters}, inspect.signature(kind).parameters
+            described = [
+                _entry(name, entries[name], f", default={each.default!r}")
+                for name, each in signature.items()
+            ]
+            before, after = inspect.cleandoc(kind.__doc__).split(_EXAMPLES)
+            sections = _section("Parameters", described)
+            sections += _section("Attributes", [_entry(*each) for each in attributes.items()])
+            kind.__doc__ = before + sections + _EXAMPLES + after
+        return kind
+
+    return add_sections
+
+
+def _section(title: str, entries: list[str]) -> str:
+    return f"{title}\n{'-' * len(title)}\n" + "".join(entries)
+
+
+def _entry(name: str, text: str, default: str = "") -> str:
+    kind, description = text.split("\n", 1)
+    description = textwrap.indent(textwrap.dedent(description), "    ")
+    return f"{name} : {kind.strip()}{default}\n{description}\n\n"
