@@ -31,6 +31,12 @@ class Versioned(BaseEstimator):
     def _get_param_names(cls) -> list[str]:
         return super()._get_param_names()
 
+    def _get_doc_link(self) -> str:
+        """A notebook shows the parameters' descriptions only beside a link, so it gets the
+        namesake's page."""
+        namesake = NAMESAKES.get(type(self).__name__)
+        return namesake()._get_doc_link() if namesake else ""
+
     def to_sklearn(self) -> Any:
         """The same fitted model as a plain scikit-learn estimator, which needs no gpusvm."""
         from gpusvm.estimators.conversion import to_sklearn  # it imports every estimator
