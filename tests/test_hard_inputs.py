@@ -142,7 +142,7 @@ def test_input_past_the_limits_is_refused_before_it_is_read():
 
 
 def test_a_fit_that_the_host_has_no_room_for_is_refused(monkeypatch):
-    monkeypatch.setattr("gpusvm.backends.cpu.backend.available_bytes", lambda: 1000)
+    monkeypatch.setattr("gpusvm.backends.memory.available_bytes", lambda: 1000)
     with pytest.raises(MemoryError, match="needs 140,000,000 bytes of memory, and 1,000 are"):
         SVC(device="cpu").fit(np.zeros((100_000, 100), np.float32), np.arange(100_000) % 2)
 

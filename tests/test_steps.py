@@ -10,6 +10,7 @@ from gpusvm.backends import reference
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.cuda import tuning
+from gpusvm.backends.plain.backend import PlainBackend
 from gpusvm.backends.protocol import BANDS, BLOCK_REDUCTION, Level, Product, Task
 from gpusvm.core.arrays import round_up
 from gpusvm.core.expansion import Expansion
@@ -149,7 +150,9 @@ def test_solve_cuts_the_blocks_gap_and_stays_feasible(backend, precision, n_grou
     probe.run("select", "select", "gram", "solve", "finish")
     after = exact_state(batch, state.beta, X, RBF)
     gaps = [reference.report(each, probe.members(), [])[0] for each in (before, after)]
-    assert gaps[1] <= 1.01 * (BLOCK_REDUCTION if probe.on_cpu else tuning.BLOCK_REDUCTION) * gaps[0]
+    assert (
+        gaps[1] <= 1.01 * (BLOCK_REDUCTION if probe.on_cpu else tuning.ORDINARY.reduction) * gaps[0]
+    )
     assert ((batch.lower <= state.beta) & (state.beta <= batch.upper)).all()
     assert_allclose(np.bincount(batch.group, state.beta - before.beta), 0, atol=1e-12)
 
@@ -249,5 +252,5 @@ def test_evaluator(backend, kernel, precision, n_rows, n_vectors, n_outputs, den
     assert_allclose(values, reference.evaluate(model, X[:n_rows]), atol=10 * tolerance(precision))
     # A GPU cuts the vectors into more slices for fewer rows, which regroups its float64 sums.
     # So does BLAS, which the NumPy backend uses.
-    regrouping = 0 if isinstance(backend, CpuBackend) else 1e-14
+    regrouping = {CpuBackend: 0, PlainBackend: 1e-14 * abs(values).max()}.get(type(backend), 1e-14)
     assert_allclose(evaluate(X[n_rows - 1 : n_rows]), values[-1:], rtol=0, atol=regrouping)

@@ -35,6 +35,7 @@ class Prices(NamedTuple):
     most_blocks: int  # that it has memory for
     largest_block: int
     least_active: int = LEAST_ROWS  # up to here, its ordinary rounds are faster
+    first_limit: float = math.inf  # on the stretches; see ``next_limit``
 
 
 class Sweep(NamedTuple):

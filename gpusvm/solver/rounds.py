@@ -125,6 +125,7 @@ def run_rounds(
             int(step_limits[problem]),
             shrinking,
             [float(goals[problem])],
+            most_stretches=workspace.prices.first_limit if workspace.prices else np.inf,
         )
         for problem in problems.tolist()
     ]

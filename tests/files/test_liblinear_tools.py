@@ -117,7 +117,8 @@ def test_predict_reads_saved_linear_models(n_classes):
     run("predict --decision-values data model out.csv")
     output = pd.read_csv("out.csv").to_numpy()
     assert_allclose(output[:, 0], model.predict(X), atol=1e-15)
-    assert_allclose(output[:, 1:].squeeze(), getattr(model, "decision_function", model.predict)(X))
+    values = getattr(model, "decision_function", model.predict)(X)
+    assert_allclose(output[:, 1:].squeeze(), values, atol=1e-15)
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,10 @@ class SharedRows:
         most = min(room, card.multiprocessors)
         if self.neighbours.is_local(kernel) and not store:
             values = np.inf
-        return Prices(values, card.multiprocessors, most, side, 2 * side) if most > 1 else None
+        # The first rounds try many rows that do not stay, and a cache computes each in full.
+        first_limit = 1 if store and not store.whole else np.inf
+        prices = Prices(values, card.multiprocessors, most, side, 2 * side, first_limit)
+        return prices if most > 1 else None
 
     def _place(self, is_table: bool = False) -> PlacedRows:
         """The caller's own rows stay on the device only if that leaves room for their points."""
