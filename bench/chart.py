@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-_GROUPS = ("binary", "family", "sparse", "linear")
+_GROUPS = ("binary", "family", "hard", "sparse", "linear")
 _TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 
