@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from gpusvm.backends.cpu.jit import inlined
 from gpusvm.backends.cpu.simd import (
@@ -15,7 +16,7 @@ from gpusvm.backends.cpu.simd import (
     load,
     maximum,
     minimum,
-    shift_exponent,
+    as_exponent,
     splat,
     square_root,
     store,
@@ -38,7 +39,17 @@ from gpusvm.core.kernel import (
 
 _FORMULAS = np.array([each.formula for each in TRAITS])
 _LOG2_E = math.log2(math.e)
-_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
+
+
+def _exp2_series(terms: int) -> list[float]:
+    """For 2ˣ on [-½, ½], and exactly 1 at zero. Cut in Chebyshev form, it needs fewer terms."""
+    slope = Polynomial([math.log(2) ** n / math.factorial(n) for n in range(1, 20)])
+    cut = slope.convert([-0.5, 0.5], Chebyshev).truncate(terms - 1)
+    return [1.0, *cut.convert(kind=Polynomial).coef]
+
+
+_SINGLE_TERMS, _DOUBLE_TERMS = 7, 12
+_SERIES = tuple(_exp2_series(_SINGLE_TERMS) + _exp2_series(_DOUBLE_TERMS))
 
 
 @inlined
@@ -47,19 +58,35 @@ def _is_single(like: Array) -> bool:
 
 
 @inlined
+def _floor_bits(like: Array) -> float:
+    return FLOAT32_FLOOR_BITS if _is_single(like) else 900.0  # subnormal numbers are slow
+
+
+@inlined
+def _in_range(x: Vector, like: Array) -> Vector:
+    """The upper end is as good as zero, with which LLVM would take two steps."""
+    return minimum(maximum(x, -_floor_bits(like)), 1e-30)
+
+
+@inlined
 def _exp2(x: Vector, like: Array) -> Vector:
-    """2^min(x, 0) to the last bit or two, as 2^round(x) times a series in the remainder."""
-    single = _is_single(like)
-    limit = FLOAT32_FLOOR_BITS if single else 900.0  # clear of subnormal numbers, which are slow
-    rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52  # adding it rounds to a whole number
-    terms = 8 if single else 14
-    x = minimum(maximum(x, -limit), 0.0)
+    """2^min(x, 0)."""
+    return _exp2_in_range(_in_range(x, like), like)
+
+
+@inlined
+def _exp2_in_range(x: Vector, like: Array) -> Vector:
+    """To the last bit or two, as 2^round(x) times a series in the remainder."""
+    single, floor = _is_single(like), 2.0 ** -_floor_bits(like)
+    # Adding this rounds to a whole number, and gives it the bias of an exponent.
+    rounder = 1.5 * 2.0**23 + 127 if single else 1.5 * 2.0**52 + 1023
+    first, terms = (0, _SINGLE_TERMS) if single else (_SINGLE_TERMS, _DOUBLE_TERMS)
     biased = x + rounder
     remainder = x - (biased - rounder)
-    series = splat(like, _EXP2_SERIES[terms - 1])
+    series = splat(like, _SERIES[first + terms - 1])
     for n in range(2, terms + 1):
-        series = fma(series, remainder, _EXP2_SERIES[terms - n])
-    return shift_exponent(series, biased) - 2.0**-limit  # far-off rows count for exactly nothing
+        series = fma(series, remainder, _SERIES[first + terms - n])
+    return fma(series, as_exponent(biased), -floor)  # far rows count for exactly nothing
 
 
 @inlined
@@ -120,7 +147,9 @@ def apply_kernel(
         for c in range(len(columns)):
             both = lane_norms + _norms_of(lane_norms, norms, columns[c], strip)
             distance = _distance(kernel, load(strip, c * lanes), both, strip)
-            store(strip, c * lanes, _exp2(distance * (-kernel.gamma * _LOG2_E), strip))
+            store(strip, c * lanes, _in_range(distance * (-kernel.gamma * _LOG2_E), strip))
+        for c in range(len(columns)):  # two short chains overlap better than one long one
+            store(strip, c * lanes, _exp2_in_range(load(strip, c * lanes), strip))
     elif formula == POLY:
         for c in range(len(columns)):
             base = fma(load(strip, c * lanes), kernel.gamma, kernel.coef0)

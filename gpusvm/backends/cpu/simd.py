@@ -32,8 +32,9 @@ def _has_avx512() -> bool:
     return "+avx512f" in features
 
 
-# Six vectors of sums and one of operands must fit in the register file.
-VECTOR_BYTES = 256 if _has_avx512() else 64
+# A vector is four registers, whose chains of dependent steps then hide each other's latency. Loops
+# that carry many values use *slim* vectors, of which seven fit in the register file.
+VECTOR_BYTES, SLIM_BYTES = (256, 256) if _has_avx512() else (128, 64)
 CACHE_LINE = 64  # bytes
 MASK_BITS = 64
 SQUARE = 8  # the side of the blocks that transpose_square moves
@@ -54,12 +55,12 @@ def aligned_empty(size: int, dtype: DTypeLike) -> Array:
 
 
 class VectorType(types.Type):
-    def __init__(self, element: types.Float) -> None:
+    def __init__(self, element: types.Float, n_bytes: int = VECTOR_BYTES) -> None:
         self.element = element
-        self.lanes = VECTOR_BYTES * 8 // element.bitwidth
+        self.lanes = n_bytes * 8 // element.bitwidth
         scalar = ir.FloatType() if element.bitwidth == 32 else ir.DoubleType()
         self.llvm = ir.VectorType(scalar, self.lanes)
-        super().__init__(f"Vector({element})")
+        super().__init__(f"Vector({element}, {n_bytes})")
 
 
 @register_model(VectorType)
@@ -126,16 +127,22 @@ def _chooser(comparison: str) -> Callable[..., Any]:
     )
 
 
-def _build_shift_exponent(builder: Any, value: Any, biased: Any) -> Any:
-    bits, mantissa = (32, 23) if value.type.element == ir.FloatType() else (64, 52)
-    integers = ir.VectorType(ir.IntType(bits), value.type.count)
-    shift = builder.shl(builder.bitcast(biased, integers), integers(mantissa))
-    return builder.bitcast(builder.add(builder.bitcast(value, integers), shift), value.type)
+def _build_as_exponent(builder: Any, biased: Any) -> Any:
+    bits, mantissa = (32, 23) if biased.type.element == ir.FloatType() else (64, 52)
+    integers = _recut(biased.type, bits)
+    shifted = builder.shl(builder.bitcast(biased, integers), integers(mantissa))
+    return builder.bitcast(shifted, biased.type)
+
+
+def _recut(vector: Any, bits: int) -> Any:
+    """The type that has the same bits in all, as integers of this size."""
+    lane_bits = 32 if vector.element == ir.FloatType() else 64
+    return ir.VectorType(ir.IntType(bits), vector.count * lane_bits // bits)
 
 
 def _bitwise(operation: Callable[..., Any]) -> Callable[..., Any]:
     def build(builder: Any, a: Any, b: Any) -> Any:
-        words = ir.VectorType(_INT, VECTOR_BYTES // 4)
+        words = _recut(a.type, 32)
         result = operation(builder, builder.bitcast(a, words), builder.bitcast(b, words))
         return builder.bitcast(result, a.type)
 
@@ -143,16 +150,16 @@ def _bitwise(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _build_add_bit_counts(builder: Any, counts: Any, bits: Any) -> Any:
-    in_bytes = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
+    in_bytes = _recut(counts.type, 8)
     so_far, bits = (builder.bitcast(each, in_bytes) for each in (counts, bits))
     count = ir.FunctionType(in_bytes, [in_bytes])
-    count = cgutils.get_or_insert_function(builder.module, count, f"llvm.ctpop.v{VECTOR_BYTES}i8")
+    count = cgutils.get_or_insert_function(builder.module, count, f"llvm.ctpop.v{in_bytes.count}i8")
     more = builder.call(count, [bits])
     return builder.bitcast(builder.add(so_far, more), counts.type)
 
 
 def _build_byte_total(builder: Any, counts: Any) -> Any:
-    size = VECTOR_BYTES // counts.type.count
+    size = _recut(counts.type, 8).count // counts.type.count
     integers = ir.VectorType(ir.IntType(8 * size), counts.type.count)
     lanes = builder.bitcast(counts, integers)
     parts = (builder.and_(builder.lshr(lanes, integers(8 * k)), integers(255)) for k in range(size))
@@ -185,48 +192,52 @@ if_at_least = _operation(4, _chooser(">="))
 # maximum(a, b) and minimum(a, b) give b where a is NaN.
 maximum = _operation(2, lambda builder, a, b: _chooser(">")(builder, a, b, a, b))
 minimum = _operation(2, lambda builder, a, b: _chooser("<")(builder, a, b, a, b))
-# shift_exponent(x, biased) is x · 2ⁿ, where the lowest mantissa bits of biased hold n.
-shift_exponent = _operation(2, _build_shift_exponent)
+# as_exponent(x) is the power of two whose exponent field is the lowest bits of x's mantissa.
+as_exponent = _operation(1, _build_as_exponent)
 # add_bit_counts(counts, bits) adds to each byte of counts how many are set in that byte of bits,
 # and byte_total(counts) is the sum of each lane's bytes, as a number.
 add_bit_counts = _operation(2, _build_add_bit_counts)
 byte_total = _operation(1, _build_byte_total)
 
 
-@intrinsic
-def lane_count(typing: Any, array: Any) -> Any:
-    """The lanes of a vector with the array's element type."""
-    lanes = VectorType(array.dtype).lanes
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+def _ways_to_make(n_bytes: int) -> tuple[Any, Any, Any]:
+    @intrinsic
+    def lane_count(typing: Any, array: Any) -> Any:
+        """The lanes of a vector with the array's element type."""
+        lanes = VectorType(array.dtype, n_bytes).lanes
+        return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+
+    @intrinsic
+    def splat(typing: Any, array: Any, value: Any) -> Any:
+        """``value`` in every lane, in the array's element type."""
+        vector = VectorType(array.dtype, n_bytes)
+
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _as_vector(context, builder, values[1], signature.args[1], vector)
+
+        return vector(array, value), build
+
+    @intrinsic
+    def load(typing: Any, array: Any, offset: Any) -> Any:
+        vector = VectorType(array.dtype, n_bytes)
+
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            at = _pointer(context, builder, array, values[0], values[1], vector.llvm)
+            return builder.load(at, align=1)
+
+        return vector(array, types.intp), build
+
+    return lane_count, splat, load
+
+
+lane_count, splat, load = _ways_to_make(VECTOR_BYTES)
+slim_lanes, splat_slim, load_slim = _ways_to_make(SLIM_BYTES)
 
 
 @intrinsic
-def lane_numbers(typing: Any, array: Any) -> Any:
-    """0, 1, 2, ... in the array's element type."""
-    vector = VectorType(array.dtype)
-    return vector(array), lambda *_: vector.llvm([float(lane) for lane in range(vector.lanes)])
-
-
-@intrinsic
-def splat(typing: Any, array: Any, value: Any) -> Any:
-    """``value`` in every lane, in the array's element type."""
-    vector = VectorType(array.dtype)
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _as_vector(context, builder, values[1], signature.args[1], vector)
-
-    return vector(array, value), build
-
-
-@intrinsic
-def load(typing: Any, array: Any, offset: Any) -> Any:
-    vector = VectorType(array.dtype)
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data, offset = values
-        return builder.load(_pointer(context, builder, array, data, offset, vector.llvm), align=1)
-
-    return vector(array, types.intp), build
+def lane_numbers(typing: Any, vector: Any) -> Any:
+    """0, 1, 2, ... in a vector of the same type."""
+    return vector(vector), lambda *_: vector.llvm([float(lane) for lane in range(vector.lanes)])
 
 
 @intrinsic
@@ -235,7 +246,8 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
         at = _pointer(context, builder, array, values[0], values[1], vector.llvm)
         builder.store(values[2], at, align=1)
 
-    return types.void(array, types.intp, VectorType(array.dtype)), build
+    assert vector.element == array.dtype
+    return types.void(array, types.intp, vector), build
 
 
 @intrinsic

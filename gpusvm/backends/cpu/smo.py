@@ -17,7 +17,9 @@ from gpusvm.backends.cpu.simd import (
     lane_count,
     lane_numbers,
     largest,
-    load,
+    load_slim,
+    slim_lanes,
+    splat_slim,
     maximum,
     splat,
     store,
@@ -51,10 +53,10 @@ def _diagonal(source: Source | None, block: Array, stride: int, k: int) -> float
 
 
 @inlined
-def _winner(best: Vector, starts: Vector, like: Array) -> tuple[int, float]:
+def _winner(best: Vector, starts: Vector) -> tuple[int, float]:
     """The index and value of the greatest lane, given where each lane's vector started."""
     top = largest(best)
-    return int(largest(if_at_least(best, top, starts + lane_numbers(like), 0.0))), top
+    return int(largest(if_at_least(best, top, starts + lane_numbers(best), 0.0))), top
 
 
 @inlined
@@ -62,14 +64,14 @@ def _move_and_find_first(
     block: Array, lines: Array, stride: int, i: int, j: int, step: float, group: int
 ) -> tuple[int, float]:
     """Apply a step to the gradient; return the group's rising variable with the least gradient."""
-    best, starts = splat(block, -np.inf), splat(block, 0.0)
-    for k in range(0, stride, lane_count(block)):
-        change = load(block, i * stride + k) - load(block, j * stride + k)
-        gradient = fma(change, step, load(lines, _GRADIENT * stride + k))
+    best, starts = splat_slim(block, -np.inf), splat_slim(block, 0.0)
+    for k in range(0, stride, slim_lanes(block)):
+        change = load_slim(block, i * stride + k) - load_slim(block, j * stride + k)
+        gradient = fma(change, step, load_slim(lines, _GRADIENT * stride + k))
         store(lines, _GRADIENT * stride + k, gradient)
-        key = load(lines, (_RISE_BARRIER + group) * stride + k) - gradient
+        key = load_slim(lines, (_RISE_BARRIER + group) * stride + k) - gradient
         best, starts = maximum(key, best), if_at_least(key, best, k, starts)
-    index, top = _winner(best, starts, block)
+    index, top = _winner(best, starts)
     return index, -top
 
 
@@ -78,13 +80,13 @@ def _find_partner(
     block: Array, lines: Array, stride: int, i: int, least: float, group: int
 ) -> tuple[int, float]:
     """The best partner for i, whose gradient is ``least``, and the group's gap."""
-    best_square = starts = gap = splat(block, 0.0)
-    best_curvature, own = splat(block, 1.0), lines[_DIAGONAL * stride + i]
-    for k in range(0, stride, lane_count(block)):
-        gradient = load(lines, _GRADIENT * stride + k)
-        rise = maximum(gradient - least + load(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
+    best_square = starts = gap = splat_slim(block, 0.0)
+    best_curvature, own = splat_slim(block, 1.0), lines[_DIAGONAL * stride + i]
+    for k in range(0, stride, slim_lanes(block)):
+        gradient = load_slim(lines, _GRADIENT * stride + k)
+        rise = maximum(gradient - least + load_slim(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
         curvature = fma(
-            load(block, i * stride + k), -2.0, load(lines, _DIAGONAL * stride + k) + own
+            load_slim(block, i * stride + k), -2.0, load_slim(lines, _DIAGONAL * stride + k) + own
         )
         square, curvature = rise * rise, maximum(curvature, LEAST_CURVATURE)
         gap = maximum(rise, gap)
@@ -93,7 +95,7 @@ def _find_partner(
         best_square = if_at_least(new, old, square, best_square)
         best_curvature = if_at_least(new, old, curvature, best_curvature)
         starts = if_at_least(new, old, k, starts)
-    index, top = _winner(best_square / best_curvature, starts, block)
+    index, top = _winner(best_square / best_curvature, starts)
     return index, largest(gap) if top > 0 else 0.0
 
 

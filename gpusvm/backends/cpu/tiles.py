@@ -21,6 +21,9 @@ from gpusvm.backends.cpu.simd import (
     lane_count,
     lanes_of,
     load,
+    load_slim,
+    slim_lanes,
+    splat_slim,
     splat,
     store,
     transpose_square,
@@ -110,9 +113,10 @@ def _line_for(tile: Tile, feature: int) -> int:
 
 @inlined
 def _dense_products(tile: Tile, points: Points, columns: Array) -> None:
-    panel, strip, values = tile.panel, tile.strip, points.values
+    panel, values = tile.panel, points.values
     lanes, last = lane_count(panel), len(columns) - 1
     for first in range(0, points.n_features, _FEATURES_PER_PASS):
+        count = min(_FEATURES_PER_PASS, points.n_features - first)
         for c in range(0, len(columns), 6):
             x0 = values[points.starts[columns[c]] + first :]
             x1 = values[points.starts[columns[min(c + 1, last)]] + first :]
@@ -120,31 +124,32 @@ def _dense_products(tile: Tile, points: Points, columns: Array) -> None:
             x3 = values[points.starts[columns[min(c + 3, last)]] + first :]
             x4 = values[points.starts[columns[min(c + 4, last)]] + first :]
             x5 = values[points.starts[columns[min(c + 5, last)]] + first :]
-            s0 = s1 = s2 = s3 = s4 = s5 = splat(panel, 0.0)
-            for k in range(min(_FEATURES_PER_PASS, points.n_features - first)):
-                feature = load(panel, (first + k) * lanes)
-                s0, s1, s2 = (
-                    fma(feature, x0[k], s0),
-                    fma(feature, x1[k], s1),
-                    fma(feature, x2[k], s2),
-                )
-                s3, s4, s5 = (
-                    fma(feature, x3[k], s3),
-                    fma(feature, x4[k], s4),
-                    fma(feature, x5[k], s5),
-                )
-            _put(strip, c, s0, first)
-            _put(strip, c + 1, s1, first)
-            _put(strip, c + 2, s2, first)
-            _put(strip, c + 3, s3, first)
-            _put(strip, c + 4, s4, first)
-            _put(strip, c + 5, s5, first)
+            for lane in range(0, lanes, slim_lanes(panel)):
+                s0 = s1 = s2 = s3 = s4 = s5 = splat_slim(panel, 0.0)
+                for k in range(count):
+                    feature = load_slim(panel, (first + k) * lanes + lane)
+                    s0, s1, s2 = (
+                        fma(feature, x0[k], s0),
+                        fma(feature, x1[k], s1),
+                        fma(feature, x2[k], s2),
+                    )
+                    s3, s4, s5 = (
+                        fma(feature, x3[k], s3),
+                        fma(feature, x4[k], s4),
+                        fma(feature, x5[k], s5),
+                    )
+                at = c * lanes + lane
+                _put(tile.strip, at, s0, first)
+                _put(tile.strip, at + lanes, s1, first)
+                _put(tile.strip, at + 2 * lanes, s2, first)
+                _put(tile.strip, at + 3 * lanes, s3, first)
+                _put(tile.strip, at + 4 * lanes, s4, first)
+                _put(tile.strip, at + 5 * lanes, s5, first)
 
 
 @inlined
-def _put(strip: Array, column: int, sums: object, features_before: int) -> None:
-    at = column * lane_count(strip)
-    store(strip, at, sums + load(strip, at) if features_before else sums)
+def _put(strip: Array, at: int, sums: Vector, features_before: int) -> None:
+    store(strip, at, sums + load_slim(strip, at) if features_before else sums)
 
 
 @inlined
