@@ -65,6 +65,10 @@ class Folder:
         X, y = self.read("news20-counts")
         return TfidfTransformer().fit_transform(X), y <= 10 if binary else y
 
+    @property
+    def has_fashion(self) -> bool:
+        return "train-images-idx3-ubyte" in self.files or _DEBIAN_FASHION.exists()
+
     def fashion(self, binary: bool) -> Data:
         def first_rows(name: str, header: int, width: int) -> Any:
             folder = self._path if self._path and name in self.files else _DEBIAN_FASHION

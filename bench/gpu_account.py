@@ -55,6 +55,7 @@ def jobs(folder: Path | None) -> list[Job]:
         files = Folder(folder).files
         names = ["a9a", "a9a-C100", "ijcnn1", "w8a", "covtype", "cadata-svr", "letter"]
         names = [name for name in names if name.partition("-")[0] in files]
+        names += ["fashion-2"] * Folder(folder).has_fashion
     found = [Job(name, cases[name]) for name in names]
     if "letter" in names:
         params = {**cases["letter"].params, "probability": True, "random_state": 0}

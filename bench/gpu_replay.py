@@ -328,7 +328,8 @@ def _matrix(given: Any, side: str = "") -> Matrix:
         features, starts = getattr(given, f"{side}features"), getattr(given, f"{side}starts")
         return sparse.csr_array((values, features, starts), (len(starts) - 1, width))
     scales = getattr(given, f"{side}scales")
-    halves = values.view(np.float16).reshape(len(scales), -1, 2, CHUNK)
+    parts = 1 if getattr(given, "high_only", False) else 2
+    halves = values.view(np.float16).reshape(len(scales), -1, parts, CHUNK)
     return (
         halves.sum(axis=2, dtype=np.float32).reshape(len(scales), -1)[:, :width] * scales[:, None]
     )
@@ -338,6 +339,8 @@ def _computed(given: Any, count: int) -> dict[str, Any]:
     layout, width = given.variant.layout, int(given.n_features)
     if layout == "SPARSE":
         return {"values": count, "multiply_adds": count * len(given.values) / len(given.norms)}
+    if getattr(given, "high_only", False):  # one product of halves, where the rates count three
+        return {"values": count, "multiply_adds": count * round_up(width, 2 * CHUNK) / 3}
     return {
         "values": count,
         "multiply_adds": count * round_up(width, CHUNK if layout == "SPLIT" else 4),

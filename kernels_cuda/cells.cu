@@ -22,9 +22,9 @@ __device__ inline float value_of(unsigned key) { return __int_as_float(key & SIG
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 find_cells(const int* picks, int n_rows, const int* landmarks, int n_cells, const source* values,
            const real* norms, const real* scales, const int* features, const long long* starts,
-           int n_features, unsigned long long* nearest, int* leads) {
+           int n_features, bool high_only, unsigned long long* nearest, int* leads) {
   const int top = blockIdx.x * TILE_ROWS;
-  const Points points = {values, norms, scales, features, starts};
+  const Points points = {values, norms, scales, features, starts, high_only};
   const auto rows = side(points, n_rows - top, [&](int r) { return picks ? picks[top + r] : top + r; });
   const auto columns = side(points, n_cells, [&](int c) { return landmarks[c]; });
   KernelFunction products = {};

@@ -12,14 +12,14 @@
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 gram(const Task* tasks, const int* order, const int* members, const int* rows, const source* values,
      const real* norms, const real* scales, const int* features, const long long* starts,
-     int n_features, KernelFunction kernel, int q, int span, real* blocks) {
+     int n_features, bool high_only, KernelFunction kernel, int q, int span, real* blocks) {
   const Task task = tasks[blockIdx.y];
   const WorkingSet set = working_set(task, order, members, q);
   const int spans = (q + span - 1) / span, top = blockIdx.x / spans * TILE_ROWS;
   const int left = top / TILE_COLUMNS * TILE_COLUMNS + blockIdx.x % spans * span;
   if (task.settled || top >= set.size || left >= set.size) return;
 
-  const Points points = {values, norms, scales, features, starts};
+  const Points points = {values, norms, scales, features, starts, high_only};
   const auto down = side(points, set.size - top, [&](int r) { return set.row(rows, top + r); });
   const auto along = side(points, min(set.size - left, span), [&](int c) { return set.row(rows, left + c); });
   real* block = blocks + (long long)task.slot * q * q;

@@ -11,6 +11,7 @@ struct Points {
   const real* scales;
   const int* features;
   const long long* starts;
+  bool high_only;  // of SPLIT points whose low halves would all be zero; see split.cu
 };
 
 // The rows or the columns of a stretch of K: `count` of the points, of which the k-th is at(k).

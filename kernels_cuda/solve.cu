@@ -205,13 +205,7 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
   }
 
   // The barriers of the last ranking have followed every read of the members.
-  int* line = members + task.slot * q;
-  for (int k = t; held && k < q / 2; k += blockDim.x) {
-    const int old = line[k], fresh = whole ? -1 : line[q / 2 + k];
-    if (old >= 0) held[old] = false;
-    if (fresh >= 0) held[fresh] = true;
-    line[k] = fresh;
-  }
+  if (held) hold_nominees(task, q, members, held);
   if (t == 0) {
     standing.steps += steps;
     tasks[blockIdx.x].settled = allowed <= 0;

@@ -9,14 +9,14 @@
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 store_rows(const Ring* ring, const int* owners, int capacity, const source* values, const real* norms,
            const real* scales, const int* features, const long long* starts, int n_rows,
-           int n_features, KernelFunction kernel, int pitch, real* table) {
+           int n_features, bool high_only, KernelFunction kernel, int pitch, real* table) {
   const Slice slice = slice_of(int(ring->issued - ring->filled), TILE_COLUMNS, blockIdx.y, gridDim.y);
   const int top = blockIdx.x * TILE_ROWS, count = slice.count;
   if (count == 0) return;
   const int first_line = int((ring->filled + slice.first) % capacity);
   const auto line_of = [&](int c) { return first_line + c - (c < capacity - first_line ? 0 : capacity); };
 
-  const Points points = {values, norms, scales, features, starts};
+  const Points points = {values, norms, scales, features, starts, high_only};
   const auto everyone = side(points, n_rows - top, [&](int r) { return top + r; });
   const auto missing = side(points, count, [&](int c) { return owners[line_of(c)]; });
   for_each_product_tile(kernel, n_features, everyone, missing, [&](int left, const Patch& patch) {

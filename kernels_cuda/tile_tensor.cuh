@@ -2,6 +2,9 @@
 //
 //   x . y = (high_x . high_y + high_x . low_y + low_x . high_y) * scale_x * scale_y
 //
+// Points that are `high_only` have more features in place of low halves, and need a third as many
+// products.
+//
 // A tensor core rounds its sums towards zero, an error that would grow with their length. So it
 // sums one chunk of features at a time, the small terms first, and ordinary additions do the rest.
 //
@@ -84,7 +87,7 @@ struct Bulk {
   }
 };
 
-__device__ inline void add_chunk(Patch& sums, Stage& stage) {
+__device__ inline void add_chunk(Patch& sums, Stage& stage, bool high_only) {
   constexpr int OCTETS = WARP_COLUMNS / 8, HIGH = 0, LOW = 1;
   const unsigned lane = threadIdx.x % 32;
   unsigned b[2][OCTETS][4];
@@ -101,8 +104,12 @@ __device__ inline void add_chunk(Patch& sums, Stage& stage) {
     const auto add_term = [&](int of_row, int of_column) {
       for_grid<2, OCTETS>([&](int k, int n) { multiply_add(chunk[n], a[of_row][k], b[of_column][n] + 2 * k); });
     };
-    add_term(LOW, HIGH);
-    add_term(HIGH, LOW);
+    if (high_only) {
+      add_term(LOW, LOW);
+    } else {
+      add_term(LOW, HIGH);
+      add_term(HIGH, LOW);
+    }
     add_term(HIGH, HIGH);
     for_grid<OCTETS, 4>([&](int n, int k) { sums[(2 * m + k / 2) * PATCH_COLUMNS + 2 * n + k % 2] += chunk[n][k]; });
   }
@@ -112,7 +119,7 @@ template <class Rows, class Columns, class Visit>
 __device__ inline void for_each_product_tile(KernelFunction, int n_features, Rows rows,
                                              Columns columns, Visit visit) {
   Stage* stages = reinterpret_cast<Stage*>(dynamic_memory);
-  const int chunks = (n_features + CHUNK - 1) / CHUNK;
+  const int chunks = ((n_features - 1) >> rows.points.high_only) / CHUNK + 1;
 
   Copier row_copier, column_copier;
   row_copier.aim(rows, 0);
@@ -138,7 +145,7 @@ __device__ inline void for_each_product_tile(KernelFunction, int n_features, Row
       wait_for_copies<STAGES - 2>();
       __syncthreads();  // this stage has arrived for all, and the one before has been used
       fetch(stages[now == 0 ? STAGES - 1 : now - 1]);
-      if (needed) add_chunk(patch, stages[now]);
+      if (needed) add_chunk(patch, stages[now], rows.points.high_only);
       now = now == STAGES - 1 ? 0 : now + 1;
     }
     if (chunks > CHUNKS_PER_SUM) bulk.return_to(patch);

@@ -1,7 +1,7 @@
 // Step 4: f += K[targets, changed] * delta, fused, so that no kernel value reaches global memory.
 //
 // A block takes TILE_ROWS targets and runs along one slice of the changed columns, or the part of
-// it that near.cu has listed.
+// it that near.cu has listed. The columns have points of their own, which may be the same.
 // Grid: (ceil(most targets / TILE_ROWS) * slices, jobs)
 // Layouts: DENSE SPLIT SPARSE
 #include "near.cuh"
@@ -26,7 +26,9 @@ constexpr int FOLD = LAYOUT == SPLIT ? 2 : 1;
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
 update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
        const source* values, const real* norms, const real* scales, const int* features,
-       const long long* starts, int n_features, KernelFunction kernel,
+       const long long* starts,
+       const source* column_values, const real* column_norms, const real* column_scales,
+       const int* column_features, const long long* column_starts, int n_features, bool high_only, KernelFunction kernel,
        const int* granules, const int* near_counts, int granule_bits, int granule_pitch,
        const int* followers, const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ double parts[ROW_WARPS][TILE_ROWS];
@@ -39,14 +41,15 @@ update(const Job* jobs, const int* order, const int* rows, const int* changed, c
   __shared__ int first_partial;  // the tile leaves no register for it
   if (threadIdx.x == 0) first_partial = partials_start(slices, slice_pitch) + top;
 
-  const Points points = {values, norms, scales, features, starts};
+  const Points points = {values, norms, scales, features, starts, high_only};
   const auto targets = side(points, all.count - top, [&](int r) { return rows[order[first_target + r]]; });
   const int first = granules ? block_number() * granule_pitch : job.columns + slice.first;
   const auto place_of = [&](int c) {
     return granules ? granules[first + (c >> granule_bits)] + (c & ((1 << granule_bits) - 1)) : first + c;
   };
   const int count = granules ? near_counts[block_number()] : slice.count;
-  const auto columns = side(points, count, [&](int c) { return changed[place_of(c)]; });
+  const Points column_points = {column_values, column_norms, column_scales, column_features, column_starts};
+  const auto columns = side(column_points, count, [&](int c) { return changed[place_of(c)]; });
   const bool odd = threadIdx.x % FOLD;
   Total totals[PATCH_ROWS / FOLD];
   for_each_kernel_tile(kernel, n_features, targets, columns, [&](int left, const Patch& patch) {

@@ -17,3 +17,14 @@ __device__ inline WorkingSet working_set(const Task& task, const int* order, con
   if (task.active <= q) return {order + task.first, task.active};
   return {members + task.slot * q, q};
 }
+
+// Makes this round's nominees the held half of the next working set. A whole block calls it.
+__device__ inline void hold_nominees(const Task& task, int q, int* members, bool* held) {
+  int* line = members + task.slot * q;
+  for (int k = threadIdx.x; k < q / 2; k += blockDim.x) {
+    const int old = line[k], fresh = task.active <= q ? -1 : line[q / 2 + k];
+    if (old >= 0) held[old] = false;
+    if (fresh >= 0) held[fresh] = true;
+    line[k] = fresh;
+  }
+}

@@ -132,7 +132,7 @@ def backend(device):
 def small_working_set(monkeypatch):
     """Makes small data take rounds, levels and the row cache on CUDA, as large data would."""
     monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 64)
-    monkeypatch.setattr("gpusvm.backends.cuda.shared._COSTLY_ON_TENSOR_CORES", 128)
+    monkeypatch.setattr("gpusvm.backends.cuda.shared.STORED_VALUE_CYCLES", 0.5)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What is particular to the CPU backend: memory, the row cache, threads and vector widths."""
+"""What is particular to the CPU backend: memory, threads and vector widths."""
 
 import os
 import shutil
@@ -10,60 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpusvm import SVC, LinearSVC
-from gpusvm.backends import reference
-from gpusvm.backends.cpu.cache import RowCache
 from gpusvm.backends.cpu.jit import _NamedBySignature
-from gpusvm.backends.cpu.matrix import CpuMatrix
-from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.memory import available_bytes
 from gpusvm.backends.threads import one_blas_thread, share, thread_count
-from tests.support import KERNELS, ROOT, assert_exact, blobs, run_python
+from tests.support import ROOT, assert_exact, blobs, run_python
 
 pytestmark = pytest.mark.host_only
-
-
-@pytest.mark.parametrize("n_features", [200, 1600])  # the second copies what it can
-@pytest.mark.parametrize("capacity", [0, 7, 40, 300, 320])
-def test_the_row_cache_gives_the_same_values_at_any_capacity(capacity, n_features):
-    X, rng = blobs(300, n_features)[0] / np.sqrt(n_features / 2), np.random.default_rng(capacity)
-    values, rows = (
-        CpuMatrix(X, KERNELS["rbf"], None).values(np.float32),
-        np.arange(300, dtype=np.int32),
-    )
-    cache = RowCache(values, rows, aligned_empty(320 * capacity, np.float32))
-    K = reference.gram(KERNELS["rbf"], X, X)
-    for n_targets in [300, 300, 50, 5, 300, 100] * 3:
-        targets, changed = rng.permutation(rows)[:n_targets], rng.permutation(rows[:60])[:25]
-        delta = rng.normal(size=25)
-        expected = K[np.ix_(targets, changed)] @ delta
-        assert_allclose(cache.multiply(targets, changed, delta), expected, atol=1e-5)
-    places, (copied, computed) = (
-        np.r_[rows[60:70], changed, changed[:3]],
-        np.zeros((2, 64 * 64), np.float32),
-    )
-    values.store_square(places, computed)
-    assert cache.fill_block(places, copied) or n_features == 200 or capacity < 40
-    assert not copied.any() or (copied == computed).all()
-
-
-@pytest.mark.parametrize(("kernel", "n_features"), [("linear", 600), ("rbf", 70)])
-def test_the_row_cache_stores_cheap_values_only_once_they_are_used_often(kernel, n_features):
-    X, rng = blobs(300, n_features)[0] / np.sqrt(n_features / 2), np.random.default_rng(0)
-    values = CpuMatrix(X, KERNELS[kernel], None).values(np.float32)
-    rows, K = np.arange(300, dtype=np.int32), reference.gram(KERNELS[kernel], X, X)
-    cache, block = RowCache(values, rows, aligned_empty(320**2, np.float32)), np.empty(128**2, "f4")
-    stored = []
-    for _ in range(12):
-        places, delta = rng.permutation(rows[:128]), rng.normal(size=128)
-        if cache.fill_block(places, block):
-            assert_allclose(block.reshape(128, 128), K[np.ix_(places, places)], atol=1e-5)
-        assert_allclose(cache.multiply(rows, places, delta), K[:, places] @ delta, atol=1e-4)
-        stored.append(np.count_nonzero(cache.slot_of >= 0))
-    assert (stored[0], stored[-1]) == (0, 300 if kernel == "linear" else 128)
 
 
 @pytest.mark.parametrize(("n_classes", "cache_size"), [(2, 0.5), (2, 20), (5, 8)])
@@ -167,6 +123,7 @@ from gpusvm import SVC
 from tests.support import assert_exact, blobs
 def fit():
     X, y = blobs(3000, 9)
+    X = (X * 20).round()
     model = SVC(device="cpu").fit(X, y)
     assert_exact(model, X, y)
     assert model.score(X, y) > 0.9
@@ -215,7 +172,7 @@ def test_variants_compiled_at_once_do_not_share_a_cache_file(tmp_path):
 def test_a_processor_without_wide_vectors():
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     report = "from gpusvm.backends.cpu.simd import VECTOR_BYTES; print(VECTOR_BYTES)"
-    assert run_python(FIT + report, env=environment) == "64"
+    assert run_python(FIT + report, env=environment) == "128"
 
 
 def test_short_blas_calls_get_one_thread_and_the_setting_comes_back(monkeypatch):

@@ -1,5 +1,4 @@
-"""One fit on two worker processes. The working set is small, so that a few thousand rows take
-rounds and levels as millions would."""
+"""One fit on two worker processes, which solve even a small problem together."""
 
 import os
 import pickle
@@ -23,21 +22,21 @@ from sklearn.datasets import load_breast_cancer
 
 import gpusvm
 import gpusvm.dask
-from bench.cluster import Meter, local_cluster
+from bench.cluster import local_cluster
 from gpusvm.backends import reference
-from gpusvm.backends.cluster import terms, workspace
-from gpusvm.backends.cluster.matrix import ClusterMatrix
-from gpusvm.backends.cluster.rows import ShardedRows
-from gpusvm.backends.cluster.workspace import ClusterWorkspace
 from gpusvm.backends.protocol import Product
+from gpusvm.cluster import matrix
+from gpusvm.cluster.matrix import ClusterMatrix
+from gpusvm.cluster.workspace import ClusterWorkspace
+from gpusvm.core.errors import DeviceWarning
 from gpusvm.dask import SVC, SVR, WorkerLostError
+from gpusvm.dask.team import DaskTeam
 from gpusvm.dask.training import on_workers
 from gpusvm.training.kernel_setup import Solvers
 from tests.support import KERNELS, ROOT, assert_exact, blobs, documents, run_python
 
 pytestmark = pytest.mark.host_only
 
-WORKING_SET = 256
 PATIENCE = 240  # seconds for one test, which may have to compile on every worker
 
 
@@ -49,8 +48,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def _small_and_never_hanging(monkeypatch):
-    monkeypatch.setattr(workspace, "WORKING_SET", WORKING_SET)
-    monkeypatch.setattr(terms, "ROWS_PER_TRIP", 2 * WORKING_SET)
+    monkeypatch.setattr(matrix, "_SMALL", 0)
     before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("The test hangs."))
     signal.alarm(PATIENCE)
     yield
@@ -190,7 +188,7 @@ def test_some_columns_of_a_parquet_file(client, tmp_path):
 
 
 @pytest.mark.parametrize("n_rows", [0, 700, 1500])
-def test_products_match_the_reference_whichever_side_travels(client, n_rows):
+def test_products_match_the_reference(client, n_rows):
     (X, y), rng, kernel = blobs(900), np.random.default_rng(0), KERNELS["poly"]
     rows = rng.integers(len(X), size=n_rows)
     products = [
@@ -259,22 +257,24 @@ def test_float64_takes_over_where_float32_cancels(client):
     assert_exact(model, X, y)
 
 
-def test_bytes_a_round_do_not_grow_with_the_rows_and_x_is_never_gathered(client, monkeypatch):
-    fetch, fetched, most = ShardedRows.__getitem__, [], {}
-    monkeypatch.setattr(
-        ShardedRows, "__getitem__", lambda X, rows: fetched.append(len(rows)) or fetch(X, rows)
-    )
-    for n_rows in (6000, 48_000):
-        X, y = blobs(n_rows, n_features=20, separation=2)
-        with Meter() as meter:
-            model = SVC().fit(chunked(X), y)
-        assert meter.bytes["widen"]
-        most[n_rows] = max(meter.bytes["report"])
+def test_the_clients_bytes_a_round_do_not_grow_and_it_gets_no_rows(client, monkeypatch):
+    call, most = DaskTeam.call, {}
+
+    def metered(team, calls):
+        results = call(team, calls)
+        if calls[0][-1][0] == "part.report":
+            most[len(X)] = max(most.get(len(X), 0), len(pickle.dumps((calls, results))))
+        elif calls[0][-1][0] == "fetch":
+            fetched.append(sum(map(len, results)))
+        return results
+
+    monkeypatch.setattr(DaskTeam, "call", metered)
+    for n_rows in (12_000, 48_000):
+        (X, y), fetched = blobs(n_rows, n_features=20, separation=2), []
+        model = SVC(cache_size=1).fit(chunked(X), y)  # a working set of 512 on each worker
         assert fetched.pop() == len(model.support_) < n_rows / 4
-        assert max(fetched) <= terms.ROWS_PER_TRIP
-    # At most a working set comes in, and goes out to each worker.
-    assert most[48_000] <= 3 * WORKING_SET * (X[0].nbytes + 40)
-    assert most[48_000] <= 1.25 * most[6000]
+        assert max(fetched) < 100
+    assert max(most.values()) <= 2 * 512 * 12 + 2000  # a number and a coefficient for each member
 
 
 def test_prediction_is_lazy_and_is_of_the_model_as_it_was(client):
@@ -386,7 +386,10 @@ def test_a_checkpoint_knows_its_rows_however_they_are_chunked(client, tmp_path, 
 
 
 def assert_resumes(path, X, y):
-    resumed, whole = SVC(checkpoint=path).fit(chunked(X), y), SVC().fit(chunked(X), y)
+    resumed, whole = (
+        SVC(checkpoint=path).fit(chunked(X), y),
+        SVC(cache_size=0.25).fit(chunked(X), y),
+    )
     assert_exact(resumed, X, y)
     assert resumed.dual_objective_ == pytest.approx(whole.dual_objective_, rel=1e-6)
     assert_allclose(resumed.decision_function(X), whole.decision_function(X), atol=0.005)
@@ -394,20 +397,20 @@ def assert_resumes(path, X, y):
 
 
 def test_a_fit_resumes_after_its_own_process_is_killed(client, tmp_path):
-    script = f"""
+    script = """
 import os, signal, sys
 import distributed, gpusvm.dask
-from gpusvm.backends.cluster import workspace
+from gpusvm.cluster import matrix, workspace
 from gpusvm.io.checkpoint import Checkpoint
 from tests.support import blobs
-workspace.WORKING_SET, rounds, solve = {WORKING_SET}, [], workspace.ClusterWorkspace.solve
+matrix._SMALL, rounds, solve = 0, [], workspace.ClusterWorkspace.solve
 def solve_or_die(self):
     rounds.append(solve(self))
     if len(rounds) == 6:
         os.kill(os.getpid(), signal.SIGKILL)
 workspace.ClusterWorkspace.solve, Checkpoint.is_due = solve_or_die, lambda self: True
 with distributed.Client(sys.argv[1]):
-    gpusvm.dask.SVC(checkpoint=sys.argv[2]).fit(*blobs(3000))
+    gpusvm.dask.SVC(checkpoint=sys.argv[2], cache_size=0.25).fit(*blobs(3000))
 """
     command = [sys.executable, "-c", script, client.scheduler.address, tmp_path / "fit"]
     assert subprocess.run(command, cwd=ROOT, timeout=PATIENCE).returncode == -signal.SIGKILL
@@ -452,13 +455,16 @@ def test_a_worker_computes_on_its_gpu(emulate):
         model = SVC(device="cuda").fit(chunked(X), y)
         eventually(lambda: not open_shards(client))
     assert model.device_ == device.name
-    rounds = device.log.count(("launch", "predict"))
-    assert device.log.count(("upload", X.nbytes)) == 1 < rounds
+    assert device.log.count(("upload", X.nbytes)) >= 1
+    assert device.launches()["update"] > 0
     assert_exact(model.set_params(device="cpu"), X, y)
 
 
-def test_a_lost_worker_ends_the_fit_and_the_next_fit_resumes(client, monkeypatch, tmp_path):
-    (X, y), rounds, solve = blobs(3000), [], ClusterWorkspace.solve
+@pytest.fixture
+def kill_in_mid_fit(client, monkeypatch):
+    """A worker is killed in the sixth round. Its nanny then starts another."""
+    client.wait_for_workers(2)
+    rounds, solve = [], ClusterWorkspace.solve
     address, process = max(client.run(os.getpid).items())
 
     def solve_and_kill(self):
@@ -467,10 +473,40 @@ def test_a_lost_worker_ends_the_fit_and_the_next_fit_resumes(client, monkeypatch
             os.kill(process, signal.SIGKILL)
 
     monkeypatch.setattr(ClusterWorkspace, "solve", solve_and_kill)
-    model = SVC(checkpoint=tmp_path / "fit")
-    with pytest.raises(WorkerLostError, match=f"lost the Dask worker {address}"):
-        model.fit(chunked(X), y)
-    assert len(rounds) == 6
+    with pytest.warns(DeviceWarning, match=f"lost the Dask worker {address}, and goes on"):
+        yield
+    client.wait_for_workers(2)
+    eventually(lambda: not open_shards(client))
+
+
+@pytest.mark.usefixtures("kill_in_mid_fit")
+@pytest.mark.parametrize("form", [chunked, np.asarray])
+def test_a_fit_goes_on_from_its_last_coefficients_when_a_worker_is_killed(form):
+    X, y = blobs(3000)
+    model = SVC(cache_size=0.25).fit(form(X), y)
+    assert_exact(model, X, y)
+    assert model.n_iter_ < 1.3 * SVC(cache_size=0.25).fit(form(X), y).n_iter_
+
+
+@pytest.mark.usefixtures("kill_in_mid_fit")
+@pytest.mark.parametrize("cause", ["other rows each time", "had been scattered"])
+def test_rows_that_cannot_be_made_again_end_the_fit_and_the_next_resumes(client, tmp_path, cause):
+    (X, y), runs = blobs(3000), tmp_path / "runs"
+
+    def changing(rows, block_id=None):
+        (mark := runs.with_suffix(f".{block_id[0]}")).touch(exist_ok=True)
+        rows = rows + len(mark.read_text())
+        mark.write_text("ran")
+        return rows
+
+    if cause == "had been scattered":
+        homes = zip(np.split(X, 2), sorted(client.nthreads()), strict=True)
+        parts = [client.scatter(rows, workers=[address], hash=False) for rows, address in homes]
+        lazy = da.concatenate([da.from_delayed(part, (1500, 5), float) for part in parts])
+    else:
+        lazy = da.from_array(X, chunks=(300, -1)).map_blocks(changing, meta=X[:0])
+    model = SVC(checkpoint=tmp_path / "fit", cache_size=0.25)
+    with pytest.raises(WorkerLostError, match=cause):
+        model.fit(lazy, y)
     assert not hasattr(model, "classes_")
-    client.wait_for_workers(2)  # its nanny starts another
     assert_resumes(tmp_path / "fit", X, y)

@@ -1,6 +1,5 @@
 """From the ``device`` parameter to a backend."""
 
-import math
 import re
 import warnings
 from functools import cache, partial
@@ -21,6 +20,8 @@ _KERNEL_FUNCTION_COST = 16
 _NUMPY_TERM_SECONDS, _NUMPY_VALUE_SECONDS, _SPARSE_ENTRY_COST = 5e-11, 7e-9, 20
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
+ALL_GPUS = "cuda:all"  # as a backend it is "cuda", which does whatever needs only one
+
 _Job = tuple[str, Matrix, float]  # see first_use.for_job
 
 _reported: set[str] = set()
@@ -33,7 +34,7 @@ class _Streaming(Protocol):
 
 
 def is_device_name(device: object) -> bool:
-    return isinstance(device, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device))
+    return isinstance(device, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+|:all)?", device))
 
 
 def backend_for(
@@ -45,7 +46,7 @@ def backend_for(
     The self-test then comes first, for the programs that this ``kind`` of job is likely to use.
     """
     if isinstance(X, DeviceArray):
-        if device not in ("auto", "cuda", X.device_name):
+        if device not in ("auto", "cuda", ALL_GPUS, X.device_name):
             raise ValueError(f"X is on {X.device_name}, but device is {device!r}.")
         return open_backend(X.device_name)
     if device == "auto":
@@ -71,9 +72,7 @@ def _repays_a_gpu(work: float) -> bool:
 
 
 def _seconds_in_numpy(kind: str, X: Matrix, columns: float) -> float:
-    """Roughly. A shard is never told when its fit has run out of time, so it does not start."""
-    if kind == "shard":
-        return math.inf
+    """Roughly."""
     entries = X.size * (_SPARSE_ENTRY_COST if issparse(X) else 1)
     values = 0 if kind == "passes" else X.shape[0]
     return (entries * _NUMPY_TERM_SECONDS + values * _NUMPY_VALUE_SECONDS) * columns
@@ -130,7 +129,7 @@ def open_backend(device: str, job: _Job | None = None) -> Backend:
     from gpusvm.backends.cuda.backend import CudaBackend
 
     index = device.partition(":")[2]
-    opened = driver.open_device(int(index) if index else None)
+    opened = driver.open_device(int(index) if index.isdigit() else None)
     try:
         all_pass = opened.may_use(first_use.for_job(*job, opened.tuning) if job else [])
     except MemoryError as error:

@@ -106,7 +106,7 @@ class Workspace(Protocol):
         """Add K[active, changed] · Δβ to f. In a sweep, Δβ is first cut as by reference.join."""
 
     def report(self) -> list[Report]:
-        """One report for each task. This is the only call that waits for a device."""
+        """One report for each task. On a GPU, the four steps above are only queued."""
 
     def shrink(self, levels: Sequence[Level]) -> None:
         """Keep active the variables that the last report counted up to each level's band."""
@@ -116,6 +116,39 @@ class Workspace(Protocol):
 
     def finish(self) -> None:
         """Bring the state that the workspace was opened on up to date. Rounds may follow."""
+
+
+# From one shard's (groups, 2) ``low`` and ``high`` to those of all shards.
+Combine = Callable[[Array], Array]
+
+
+class ShardWorkspace(Workspace, Protocol):
+    """A worker's part of one problem. See gpusvm/cluster/part.py.
+
+    No argument or result is as long as the rows, unless the working set is.
+    """
+
+    def report(self, combine: Combine | None = None) -> list[Report]: ...
+
+    def working_set(self) -> Array:
+        """The variables that ``select`` has chosen."""
+
+    def read(self, variables: Array) -> tuple[Array, Array]:
+        """Their β and f."""
+
+    def move(self, variables: Array, beta: Array, steps: int) -> None:
+        """Give the working set this β, which was found elsewhere in so many steps. f stays."""
+
+    def add(self, vectors: Matrix, keys: Array | None, weights: Array, targets: slice) -> None:
+        """f += K(·, vectors) · weights, for a stretch of the order, which has the active first.
+
+        Vectors with the same key, which ascend, are the same, so their values may be stored.
+        """
+
+
+class ShardMatrix(Protocol):
+    def open_shard(self, state: State, precision: Precision, n_keys: int) -> ShardWorkspace:
+        """For a state of one problem, with nothing unapplied."""
 
 
 class KernelMatrix(Protocol):
@@ -255,15 +288,14 @@ class Backend(Protocol):
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
         """With no ``cache_bytes`` the backend chooses."""
 
+    def shard_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> ShardMatrix: ...
+
     def evaluator(self, expansion: Expansion, precision: Precision) -> Evaluator: ...
 
     def logistic_pass(
         self, offsets: Array, values: Array, first: Array, targets: Array
     ) -> Callable[[Array, Array], Array]:
         """A LogisticPass."""
-
-    def resident(self, X: Matrix) -> Matrix:
-        """Host rows that evaluators will read many times: moved to the device if it has room."""
 
     def linear_design(self, X: Matrix, bias: float) -> Design:
         """X with one more column, which holds ``bias``."""

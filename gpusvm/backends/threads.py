@@ -46,11 +46,23 @@ def thread_count() -> int:
     Following BLAS makes OMP_NUM_THREADS, threadpool_limits and joblib's workers all apply.
     """
     cores, blas = _limits()
+    if allowed_here := getattr(_local, "allowed", 0):
+        return min(cores, allowed_here)
     with _Held.lock:
         allowed = (
             _Held.before if _Held.holders else [each.num_threads for each in blas.lib_controllers]
         )
     return min([cores, *(each or cores for each in allowed)])
+
+
+@contextmanager
+def allowing_threads(count: int) -> Iterator[None]:
+    """For calls from this thread. Dask limits BLAS to one thread, whatever its worker has."""
+    _local.allowed = count
+    try:
+        yield
+    finally:
+        _local.allowed = 0
 
 
 class _Held:
@@ -145,9 +157,10 @@ def _job() -> list[BaseException] | None:
 
 def _run_together(drain: Callable[[list[BaseException]], None], threads: int) -> None:
     failure: list[BaseException] = []
+    allowed = getattr(_local, "allowed", 0)
 
     def take_part() -> None:
-        _local.failure = failure
+        _local.failure, _local.allowed = failure, allowed
         try:
             drain(failure)
         except BaseException as error:

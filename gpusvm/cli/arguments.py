@@ -209,7 +209,7 @@ def reporter(options: Namespace, output: str | None = None) -> Callable[[Any], N
 
 def _device(text: str) -> str:
     if not is_device_name(text):
-        raise ArgumentTypeError(f"must be auto, cpu, cuda or cuda:N, not {text!r}")
+        raise ArgumentTypeError(f"must be auto, cpu, cuda, cuda:N or cuda:all, not {text!r}")
     return text
 
 

@@ -56,7 +56,7 @@ class Neighbourhoods:
         """
         lap, number = divmod(number, self.n_tours)
         if number not in self._tours:
-            order = _tour(self.distances, np.random.default_rng(number))
+            order = tour_through(self.distances, np.random.default_rng(number))
             self._tours[number] = np.argsort(order).astype(np.int16)
         places = self._tours[number]
         return (places + int(lap * 0.618034 % 1 * len(places))) % len(places)
@@ -93,7 +93,7 @@ def find_neighbourhoods(
     return Neighbourhoods(find_cells(everyone, landmarks), landmarks, find_distances(landmarks))
 
 
-def _tour(distances: Array, random: np.random.Generator) -> Array:
+def tour_through(distances: Array, random: np.random.Generator) -> Array:
     """All parts are halved at once, each across the line from one of its cells to the farthest."""
     n_cells, parts = len(distances), 1
     order, places = random.permutation(n_cells), np.arange(n_cells)

@@ -8,12 +8,12 @@ can rise and ``high`` the greatest f among those that can fall. The KKT gap is t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from gpusvm.core.arrays import Array, nonzero, offsets_of, pieces
+from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, pieces
 
 _BY_VARIABLE = ("rows", "target", "lower", "upper", "start", "group")
 _VARIABLES_IN_CACHE = 1 << 15
@@ -78,6 +78,9 @@ class Batch:
     def problems_of(self, variables: Array) -> Array:
         """The problem of each of these variables, which ascend."""
         return np.arange(len(self)).repeat(self.counts_of(variables))
+
+    def variables_of(self, problems: Array) -> Array:
+        return joined_ranges(self.offsets[problems], self.sizes[problems])
 
     def sums(self, beta: Array) -> Array:
         """(problems, groups)."""
@@ -148,6 +151,19 @@ class State:
             self.unapplied[span],
             self.errors[problems],
         )
+
+    def of_problems(self, problems: Array) -> "State":
+        """A copy of these."""
+        own = self.picked(self.batch.variables_of(problems))
+        batch = replace(own.batch, offsets=offsets_of(self.batch.sizes[problems]))
+        return replace(own, batch=batch, steps=self.steps[problems], errors=self.errors[problems])
+
+    def picked(self, variables: Array) -> "State":
+        """A copy of these, as one problem that has taken no steps."""
+        own = {name: getattr(self.batch, name)[variables] for name in _BY_VARIABLE}
+        batch = Batch(np.array([0, len(variables)]), **own, n_groups=self.batch.n_groups)
+        beta, f, unapplied = (each[variables] for each in (self.beta, self.f, self.unapplied))
+        return State(batch, beta, f, np.zeros(1, np.int64), unapplied, np.zeros(1))
 
     def extremes(self) -> tuple[Array, Array]:
         """``low`` and ``high``, each (problems, groups); infinite where nothing can move."""

@@ -147,8 +147,7 @@ class KernelMachine(FittedMachine):
         """With the name of its device."""
         parameters = self._kernel_parameters()
         with naming_bad_values(self, rows):
-            solver, backend = make_solver(rows, parameters, settings, self.device, n_fits)
-        return solver, backend.name
+            return make_solver(rows, parameters, settings, self.device, n_fits)
 
     def _open_checkpoint(
         self, rows: Matrix, targets: Any, sample_weight: Any

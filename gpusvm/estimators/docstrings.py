@@ -56,7 +56,7 @@ _PARAMETERS: Entries = {
         rather than to the first. It needs decision_function_shape="ovr".""",
     "random_state": """int, RandomState or None
         Draws the folds for probability=True. Nothing else in the fit is random.""",
-    "device": """ "auto", "cpu", "cuda" or "cuda:N"
+    "device": """ "auto", "cpu", "cuda", "cuda:N" or "cuda:all"
         Where to fit and predict. "auto" takes a GPU for jobs large enough to gain by one.""",
     "warm_start": """bool
         Whether to start from the last fit's coefficients. Its rows may have moved.""",

@@ -46,8 +46,8 @@ def fitting(estimator: Any) -> Iterator[None]:
     validate_parameter_constraints(estimator._parameter_constraints, changed, kind.__name__)
     if not is_device_name(estimator.device):
         raise InvalidParameterError(
-            f"The 'device' parameter of {kind.__name__} must be 'auto', 'cpu', 'cuda' "
-            f"or 'cuda:N'. Got {estimator.device!r} instead."
+            f"The 'device' parameter of {kind.__name__} must be 'auto', 'cpu', 'cuda', "
+            f"'cuda:N' or 'cuda:all'. Got {estimator.device!r} instead."
         )
     before = dict(vars(estimator))
     try:

@@ -176,9 +176,9 @@ class KernelPerceptron(StepwiseClassifier):
         store_parameters(self, locals())
 
     def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
-        solver, backend = make_solver(X, self._kernel_parameters(), self._settings(), self.device)
+        solver, device = make_solver(X, self._kernel_parameters(), self._settings(), self.device)
         options = {"learning_rate": self.learning_rate, "keep_best": self.iterate == "best"}
-        return partial(Perceptron, solver, **options), solver.kernel, backend.name
+        return partial(Perceptron, solver, **options), solver.kernel, device
 
     def _judge(self, fit: Fit) -> None:
         fit.verdict(np.inf, None, None)  # raises if it overflowed

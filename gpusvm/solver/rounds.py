@@ -17,7 +17,7 @@ from gpusvm.backends.protocol import Level, Report, Task, Workspace
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
 
-_SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends rely on it
+SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends rely on it
 _LEVEL_REDUCTION = 0.03  # a level is solved to this share of the gap at which it was entered
 _BYSTANDERS = 0.15  # near-violators kept, as a share of the violators
 _RESOLUTION = 16 * np.finfo(np.float64).eps  # f cannot show a smaller relative gap
@@ -96,7 +96,7 @@ class Course:
         return self.levels.pop()
 
     def _smaller_level(self, report: Report, q: int) -> Level | None:
-        room = _SHRINK_RATIO * self.active
+        room = SHRINK_RATIO * self.active
         violators = int(report.within[0])
         if not self.may_shrink or self.active <= q or violators * (1 + _BYSTANDERS) > room:
             return None
@@ -106,53 +106,54 @@ class Course:
         return Level(self.problem, self.active, int(report.within[band]), band, saved_at)
 
 
-def run_rounds(
-    workspace: Workspace,
-    problems: Array,
-    *,
-    sizes: Array,
-    step_limits: Array,
-    goals: Array,
-    shrinking: bool,
-    observe: Observer | None,
-    keeper: Keeper | None = None,
-) -> None:
-    """Advance each problem until its gap is within its goal, or it can go no further."""
-    courses = [
-        Course(
-            problem,
-            int(sizes[problem]),
-            int(step_limits[problem]),
-            shrinking,
-            [float(goals[problem])],
-            most_stretches=workspace.prices.first_limit if workspace.prices else np.inf,
-        )
-        for problem in problems.tolist()
-    ]
-    turn = 0  # counts the rounds in which any problem goes by neighbourhood
-    tasks = [course.task(workspace, turn) for course in courses]
-    while courses:
-        workspace.assign(tasks)
-        by_move: dict[Move, list[Course]] = {move: [] for move in Move}
-        for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
-            if observe:
-                observe(course.problem, report.gap, report.support)
-            by_move[move := course.decide(report, task)].append(course)
-            if workspace.prices and move in (Move.RUN, Move.SHRINK):
-                course.plan(workspace.prices, report.gap)
+@dataclass(frozen=True)
+class Rounds:
+    """The loop, with what it is to do for each problem of a batch."""
 
-        if by_move[Move.SHRINK]:
-            workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
-        if by_move[Move.WIDEN]:
-            workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
-        running = by_move[Move.RUN] + by_move[Move.SHRINK]
-        tasks, turn = _take_rounds(workspace, running, turn) if running else ([], turn)
-        courses = running + by_move[Move.WIDEN]
-        tasks = tasks + [course.task(workspace, turn) for course in by_move[Move.WIDEN]]
-        if keeper and keeper.is_due():
-            workspace.finish()
-            keeper.save()
-    workspace.finish()
+    sizes: Array
+    step_limits: Array
+    goals: Array
+    shrinking: bool = True
+    observe: Observer | None = None
+    keeper: Keeper | None = None
+
+    def __call__(self, workspace: Workspace, problems: Array) -> None:
+        """Advance each problem until its gap is within its goal, or it can go no further."""
+        courses = [
+            Course(
+                problem,
+                int(self.sizes[problem]),
+                int(self.step_limits[problem]),
+                self.shrinking,
+                [float(self.goals[problem])],
+                most_stretches=workspace.prices.first_limit if workspace.prices else np.inf,
+            )
+            for problem in problems.tolist()
+        ]
+        turn = 0  # counts the rounds in which any problem goes by neighbourhood
+        tasks = [course.task(workspace, turn) for course in courses]
+        while courses:
+            workspace.assign(tasks)
+            by_move: dict[Move, list[Course]] = {move: [] for move in Move}
+            for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
+                if self.observe:
+                    self.observe(course.problem, report.gap, report.support)
+                by_move[move := course.decide(report, task)].append(course)
+                if workspace.prices and move in (Move.RUN, Move.SHRINK):
+                    course.plan(workspace.prices, report.gap)
+
+            if by_move[Move.SHRINK]:
+                workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
+            if by_move[Move.WIDEN]:
+                workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
+            running = by_move[Move.RUN] + by_move[Move.SHRINK]
+            tasks, turn = _take_rounds(workspace, running, turn) if running else ([], turn)
+            courses = running + by_move[Move.WIDEN]
+            tasks = tasks + [course.task(workspace, turn) for course in by_move[Move.WIDEN]]
+            if self.keeper and self.keeper.is_due():
+                workspace.finish()
+                self.keeper.save()
+        workspace.finish()
 
 
 def _take_rounds(workspace: Workspace, courses: list[Course], turn: int) -> tuple[list[Task], int]:

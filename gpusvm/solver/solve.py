@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gpusvm.core.problem import Batch, State
 from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise, rounding_bounds
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounding import DENSE_SUM, Rounding
-from gpusvm.solver.rounds import Keeper, run_rounds
+from gpusvm.solver.rounds import Keeper, Rounds
 from gpusvm.solver.second_order.finish import FULL_WORK, Finisher
 
 # A problem within both limits runs in float64 throughout.
@@ -212,8 +211,7 @@ class _Passes:
 
     def _run_smo(self, pending: Array, goals: Array, limits: Array) -> None:
         state, matrix = self._state, self._matrix
-        drive = partial(
-            run_rounds,
+        drive = Rounds(
             sizes=state.batch.sizes,
             step_limits=limits,
             goals=goals,

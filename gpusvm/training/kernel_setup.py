@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gpusvm.backends.choice import backend_to_fit
+from gpusvm.backends.choice import ALL_GPUS, backend_to_fit
 from gpusvm.backends.memory import dense_if_cheap
-from gpusvm.backends.protocol import Backend, KernelMatrix
+from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -48,8 +48,13 @@ class Solvers:
         self._longest_sum = 0 if is_table else longest_sum(self._X)
         columns = n_fits * (1 if is_table else X.shape[0])
         self.backend = backend_to_fit(self._X, device, columns, is_table, may_stream=True)
-        self._measures = self.backend.measures(X, cache_bytes)
+        self._may_spread = device == ALL_GPUS and not is_table
+        # Rows that may be dealt out are not first sent whole to one GPU.
+        self._measures = (
+            data.Measures(X) if self._may_spread else self.backend.measures(X, cache_bytes)
+        )
         self._matrix: KernelMatrix | None = None
+        self._n_fits, self.device_name = n_fits, self.backend.name
 
     def kernel(
         self, parameters: KernelParameters, rows: Array | None = None
@@ -58,18 +63,27 @@ class Solvers:
 
     def solver(self, kernel: Kernel, value_bound: float, settings: Settings) -> Solver:
         if self._matrix is None or not self._shared:
-            self._matrix = self.backend.kernel_matrix(self._X, kernel, self._cache_bytes)
+            self._matrix = self._new_matrix(kernel)
         matrix = self._matrix.with_kernel(kernel) if self._shared else self._matrix
         about_rows = self._entries_per_row, settings, value_bound, self._longest_sum
         return Solver(matrix, kernel, *about_rows, self.backend.logistic_pass)
 
+    def _new_matrix(self, kernel: Kernel) -> KernelMatrix:
+        if self._may_spread:
+            from gpusvm.cluster.gpus import on_all_gpus
+
+            if spread := on_all_gpus(self._X, kernel, self._cache_bytes, self._n_fits):
+                matrix, self.device_name = spread
+                return matrix
+        return self.backend.kernel_matrix(self._X, kernel, self._cache_bytes)
+
 
 def make_solver(
     X: Matrix, parameters: KernelParameters, settings: Settings, device: str, n_fits: int = 1
-) -> tuple[Solver, Backend]:
-    """``n_fits`` is how many models will be trained on these rows."""
+) -> tuple[Solver, str]:
+    """With the name of its device. ``n_fits`` is how many models will be trained on these rows."""
     solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.kernel().is_table)
-    return solvers.solver(*solvers.kernel(parameters), settings), solvers.backend
+    return solvers.solver(*solvers.kernel(parameters), settings), solvers.device_name
 
 
 def kernel_for(

@@ -101,7 +101,7 @@ def long_sparse_rows(monkeypatch):
 def tensor_cores_and_stored_rows(monkeypatch):
     """A row cache that goes round, a whole table, and neither."""
     monkeypatch.setattr(cuda_backend, "LARGEST_WORKING_SET", 32)
-    monkeypatch.setattr("gpusvm.backends.cuda.shared._COSTLY_ON_TENSOR_CORES", 0)
+    monkeypatch.setattr("gpusvm.backends.cuda.shared.STORED_VALUE_CYCLES", 0)
     monkeypatch.setattr("gpusvm.solver.solve._SMALL_SIZE", 0)
     X, kernel = blobs(150, 37)[0] / 2, KERNELS["rbf"]
     for cache_bytes, sizes in [(50_000, [141]), (None, [130, 77]), (5_000, [67])]:

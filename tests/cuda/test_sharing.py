@@ -33,7 +33,7 @@ def solve_and_multiply(matrix, kernel, X, sizes):
 
 @pytest.mark.usefixtures("in_float32")
 def test_one_table_serves_every_gamma(emulate):
-    device, X = emulate(), blobs(100, 20)[0]
+    device, X = emulate(), blobs(100, 130)[0] / 2.5
     first = open_backend("cuda").kernel_matrix(X, Kernel(RBF), None)
     matrices = {gamma: first.with_kernel(Kernel(RBF, gamma)) for gamma in (0.1, 0.02)}
     for gamma in (0.1, 0.02, 0.1):
@@ -59,8 +59,8 @@ def test_kernels_with_other_inner_products_take_turns(gpu, request, float32):
 
 
 def test_a_search_computes_inner_products_once(emulate):
-    device, (X, y) = emulate(), blobs(90, n_classes=3, separation=3)
-    grid = {"C": [0.5, 5], "gamma": [0.05, 0.5]}
+    device, (X, y) = emulate(), blobs(90, 70, n_classes=3, separation=3)
+    grid = {"C": [0.5, 5], "gamma": [0.005, 0.05]}
     ours, on_cpu = (
         GridSearchCV(SVC(device=each), grid, cv=3, refit=False).fit(X, y)
         for each in ("cuda", "cpu")

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import mmap
+import threading
 import weakref
 from collections import Counter, defaultdict
 from functools import cache, cached_property
@@ -25,6 +26,7 @@ CARDS = {
 }
 SMALL_CARD = Card("Emulated GPU", 90, GIB, 2, 64 * KIB, 4 * MIB)  # its tiles are quick to emulate
 COUNTS = ("barriers", "shared_requests", "bank_conflicts")
+_ONE_KERNEL_AT_A_TIME = threading.Lock()  # the runtime has one set of fibers for all devices
 
 
 class KernelFaultError(AssertionError):
@@ -100,8 +102,8 @@ def _edited(program, edit):
 class EmulatedDevice(Device):
     """``seed`` shuffles the threads unless it is 0; ``edit`` plants a fault in the source."""
 
-    def __init__(self, mode="plain", seed=0, capacity=GIB, edit=None, card=SMALL_CARD):
-        super().__init__("cuda:0", card)
+    def __init__(self, mode="plain", seed=0, capacity=GIB, edit=None, card=SMALL_CARD, index=0):
+        super().__init__(f"cuda:{index}", card)
         self.mode, self.seed, self.capacity, self.edit = mode, seed, capacity, edit
         self.used = self.peak = 0
         self.log = []  # ("launch", kernel), or "upload", "download", "allocate" or "free" and bytes
@@ -164,7 +166,11 @@ class EmulatedDevice(Device):
         self.log.append(("download", array.nbytes))
         array.view(np.uint8)[:] = memory._bytes[: array.nbytes]
 
-    def _run(self, program, kernel, grid, threads, shared_bytes, args):
+    def _run(self, *launch):
+        with _ONE_KERNEL_AT_A_TIME:
+            self._emulate(*launch)
+
+    def _emulate(self, program, kernel, grid, threads, shared_bytes, args):
         assert shared_bytes <= self.card.shared_bytes, kernel
         self.log.append(("launch", kernel))
         built = library(_edited(program, self.edit), self.mode, self.card.architecture)

@@ -17,6 +17,7 @@ from gpusvm.core.kernel import Kernel
 class CpuBackend:
     name = "cpu"
     logistic_pass = staticmethod(logistic_pass)
+    shard_matrix = staticmethod(CpuMatrix)
     shortfall = staticmethod(host_shortfall)
 
     @property
@@ -33,9 +34,6 @@ class CpuBackend:
 
     def evaluator(self, expansion: Expansion, precision: Precision) -> CpuEvaluator:
         return CpuEvaluator(expansion, precision)
-
-    def resident(self, X: Matrix) -> Matrix:
-        return X
 
     def linear_design(self, X: Matrix, bias: float) -> CpuDesign:
         return CpuDesign(X, bias)

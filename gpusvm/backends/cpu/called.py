@@ -3,13 +3,12 @@
 The function is only ever called from the thread of the fit, since it may not be safe in others.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gpusvm.backends.cpu.called_values import CalledValues
-from gpusvm.backends.cpu.scratch import _GRAIN, Scratch
+from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import Product, Workspace
@@ -20,20 +19,7 @@ from gpusvm.core.problem import State
 
 _CALL_SHARE = 1 / 8  # of the budget, for a call's result and the temporary arrays that lead to it
 _COPIES_IN_A_CALL = 4
-_BLOCK_SHARE = 1 / 4  # of the rest
-
-
-class _ThriftyScratch(Scratch):
-    """Its block leaves most of the budget to cached lines, since every value is costly."""
-
-    def __init__(self, values: CalledValues, size: int, budget: int) -> None:
-        side = math.isqrt(int(budget * _BLOCK_SHARE) // values.dtype.itemsize)
-        self._longest_side = max(side // _GRAIN, 1) * _GRAIN
-        super().__init__(values, size, budget, shared=False)
-
-    def _wanted_sizes(self, size: int) -> tuple[int, int]:
-        q, whole = super()._wanted_sizes(size)
-        return min(q, self._longest_side), min(whole, self._longest_side)
+_BLOCK_SHARE = 1 / 4  # of the rest; every value is costly, so most goes to stored lines
 
 
 class CalledMatrix:
@@ -70,6 +56,6 @@ class CalledMatrix:
         largest = int(state.batch.sizes[problems].max())
         if self._scratch is None or self._scratch.size < largest:
             self._scratch = None  # its memory goes first
-            self._scratch = _ThriftyScratch(self._values, largest, self._budget)
+            self._scratch = Scratch(self._values, largest, self._budget, False, _BLOCK_SHARE)
         for problem in problems.tolist():
             drive(CpuWorkspace(self._scratch, state, problem), np.array([problem]))

@@ -17,7 +17,7 @@ class CalledValues:
     """The interface of KernelValues, in float64."""
 
     kernel, dtype, lanes = Kernel(PRECOMPUTED), np.dtype(np.float64), lanes_of(np.float64)
-    cost, worth_caching = 1000.0, True  # in multiply-adds, as a function in NumPy would take
+    cost = 1000.0  # in multiply-adds, as a function in NumPy would take
 
     def __init__(self, table: LazyTable, values_per_call: int) -> None:
         self.table = table

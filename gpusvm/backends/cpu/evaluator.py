@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from gpusvm.backends.cpu.bits import are_bits, packed, packed_if_faster
+from gpusvm.backends.cpu.costs import COSTS
 from gpusvm.backends.cpu.neighbours import NearVectors
+from gpusvm.backends.cpu.packing import pack, packing_for
 from gpusvm.backends.cpu.points import Points, gathered, mostly_zero, prepare, value_cost
 from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
 from gpusvm.backends.cpu.readout import read_panels
 from gpusvm.backends.cpu.simd import lanes_of
 from gpusvm.backends.cpu.tiles import STRIP, Tile, new_tile
-from gpusvm.backends.cpu.values import READ_COST
 from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
 from gpusvm.backends.threads import share
@@ -35,15 +35,17 @@ class CpuEvaluator(Evaluator):
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
         self._origin = expansion.kernel.origin(vectors)
         self._columns = np.arange(vectors.shape[0], dtype=np.int32)
-        listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
-        term = self._kernel.term
-        self._points = prepare(vectors, self._columns, self._origin, precision, listed, term)
-        self._spare: dict[str, Tile] = {}
+        self._listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
+        self._packing = packing_for(vectors, self._kernel, self._origin, self._listed)
+        self._precision, self._lanes = precision, lanes_of(precision)
+        self._spare: dict[int, Tile] = {}  # by term
         self._near: NearVectors | None = None
         if is_local(self._kernel, vectors):
-            self._near = NearVectors(self._kernel, precision, self._in_float32(vectors))
-            self._points = gathered(self._points, self._near.order)[0]
+            self._near = NearVectors(self._kernel, precision, self._prepare(vectors, np.float32))
             expansion = _renumbered(expansion, self._near.order)
+        self._packed = self._packing and self._in_order(self._pack(vectors))
+        if self._packed and np.isnan(self._packed.norms).any():
+            self._packed = None
         self._runs = expansion.runs(STRIP, precision)
         self._intercepts, factors = (
             np.array(expansion.offsets(), np.float64),
@@ -52,14 +54,24 @@ class CpuEvaluator(Evaluator):
         self._error_factors: Array = (np.empty((0, 2)) if factors is None else factors).astype(
             precision
         )
-        self._precision, self._lanes = precision, lanes_of(precision)
-        self._row_cost = vectors.shape[0] * value_cost(self._points) + len(self._runs.slots)
+        cost = value_cost(self._packed or self._plain)
+        self._row_cost = vectors.shape[0] * cost + len(self._runs.slots)
 
     @cached_property
-    def _packed(self) -> Points | None:
-        if self._near:  # the vectors are in another order
-            return None
-        return packed_if_faster(self._vectors, self._kernel, self._points)
+    def _plain(self) -> Points:
+        return self._in_order(self._prepare(self._vectors, self._precision))
+
+    def _in_order(self, vectors: Points) -> Points:
+        return gathered(vectors, self._near.order)[0] if self._near else vectors
+
+    def _prepare(self, X: Matrix, precision: Precision) -> Points:
+        rows = np.arange(X.shape[0], dtype=np.int32)
+        return prepare(X, rows, self._origin, precision, self._listed, self._kernel.term)
+
+    def _pack(self, X: Array) -> Points:
+        assert self._packing
+        rows = np.arange(len(X), dtype=np.int32)
+        return pack(X, rows, self._origin, self._precision, self._packing)
 
     def read(self, X: Matrix, readout: Readout) -> Reading:
         if X.shape[0] <= self._lanes:
@@ -70,7 +82,7 @@ class CpuEvaluator(Evaluator):
         parts: dict[int, Reading] = {}
         order = None
         if self._near and X.shape[0] >= _WORTH_LOCATING:
-            order, cells, near_strips = self._near.locate(self._in_float32(X))
+            order, cells, near_strips = self._near.locate(self._prepare(X, np.float32))
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
@@ -87,39 +99,49 @@ class CpuEvaluator(Evaluator):
         reading = joined([parts[start] for start in sorted(parts)])
         return reading if order is None else Reading(*(each[np.argsort(order)] for each in reading))
 
-    def _in_float32(self, X: Matrix) -> Points:
-        rows = np.arange(X.shape[0], dtype=np.int32)
-        return prepare(X, rows, self._origin, np.float32, self._points.listed)
-
     def _read(
         self, X: Matrix, readout: Readout, in_bulk: bool = False, near: Array = _EVERY_STRIP
     ) -> Reading:
-        n_rows, points, factors = X.shape[0], self._points, self._error_factors
+        """Whether a row is packed depends on that row alone, as its bits must."""
+        if self._packed:
+            row_points = self._pack(X)
+            if not (unfit := np.isnan(row_points.norms)).any():
+                return self._evaluate(row_points, self._packed, readout, in_bulk, near)
+            if not unfit.all():
+                parts = joined([self._read(X[some], readout, in_bulk) for some in (~unfit, unfit)])
+                back = np.argsort(np.argsort(unfit, kind="stable"))
+                return Reading(*(each[back] for each in parts))
+        return self._evaluate(
+            self._prepare(X, self._precision), self._plain, readout, in_bulk, near
+        )
+
+    def _evaluate(
+        self, row_points: Points, points: Points, readout: Readout, in_bulk: bool, near: Array
+    ) -> Reading:
+        n_rows, factors = len(row_points.norms), self._error_factors
         rows = np.arange(n_rows, dtype=np.int32)
-        if n_rows > _FEW_ROWS and are_bits(X) and self._packed:
-            points, row_points = self._packed, packed(X, self._precision)
-        else:
-            row_points = prepare(X, rows, self._origin, self._precision, points.listed, points.term)
         if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
-            return read_on_host(readout, *self._evaluate_few(row_points, rows))
+            return read_on_host(readout, *self._evaluate_few(row_points, rows, points))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
         # Making a tile is a tenth of a one-row call. That of listed rows depends on the rows.
         errors, tile = (
             np.zeros(len(sums) * self._lanes),
-            self._spare.pop("tile", None) or new_tile(row_points),
+            self._spare.pop(points.term, None) or new_tile(row_points),
         )
         model = points, self._columns, self._runs, self._intercepts, factors, near
         add_expansion(tile, self._kernel, row_points, rows, *model, sums, errors)
         if not in_bulk and not points.listed:
-            self._spare["tile"] = tile
+            self._spare[points.term] = tile
         if in_bulk and readout.over_many_pairs and np.isfinite(sums).all():
             return Reading(read_panels(readout, sums)[:n_rows], errors[:n_rows])
         values = sums.transpose(0, 2, 1).reshape(-1, self._n_outputs)[:n_rows]
         return read_on_host(readout, np.ascontiguousarray(values), errors[:n_rows])
 
-    def _evaluate_few(self, row_points: Points, rows: Array) -> tuple[Array, Array | None]:
+    def _evaluate_few(
+        self, row_points: Points, rows: Array, points: Points
+    ) -> tuple[Array, Array | None]:
         """The values and squared errors of rows too few to fill a panel, so vectors fill it."""
-        kernel, points, columns, lanes = self._kernel, self._points, self._columns, self._lanes
+        kernel, columns, lanes = self._kernel, self._columns, self._lanes
         values: Array = np.empty((len(rows), round_up(len(columns), lanes)), self._precision)
         flat, at = values.ravel(), np.arange(0, values.size, values.shape[1])
 
@@ -128,7 +150,7 @@ class CpuEvaluator(Evaluator):
                 new_tile(points), kernel, points, columns[a:b], row_points, rows, flat[a:], at
             )
 
-        share(run, len(columns), points.values.nbytes * READ_COST, lanes)
+        share(run, len(columns), points.values.nbytes * COSTS.read_byte, lanes)
         out = np.zeros((len(rows), self._n_outputs))
         add_expansion_of_values(values, self._runs, out)
         out += self._intercepts

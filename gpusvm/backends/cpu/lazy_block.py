@@ -1,4 +1,4 @@
-"""A block whose lines are made from a table of inner products when SMO first needs them."""
+"""A block whose lines are made from those of a store when SMO first needs them."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _DENSE = 6
 
 class Source(NamedTuple):
     kernel: Kernel
-    # Of the table, by data row:
+    # Of the store, by place:
     stored: Array
     line_starts: Array
     row_norms: Array
@@ -28,11 +28,15 @@ class Source(NamedTuple):
 
 @compiled
 def open_block(source: Source, rows: Array) -> None:
-    """Start on K[rows, rows], whose side is whole vectors. The table has all their lines."""
+    """Start on K[rows, rows], whose side is whole vectors.
+
+    Lines that the store lacks count as filled, and are left to the caller with their diagonal.
+    """
     for k in range(len(rows)):
         row = source.rows[k] = rows[k]
-        source.norms[k], source.filled[k] = source.row_norms[row], False
-        source.diagonal[k] = source.stored[source.line_starts[row] + row]
+        start = source.line_starts[row]
+        source.norms[k], source.filled[k] = source.row_norms[row], start < 0
+        source.diagonal[k] = 0.0 if start < 0 else source.stored[start + row]
     for k in range(0, len(rows), lane_count(source.norms)):
         apply_kernel(source.kernel, source.diagonal[k:], load(source.norms, k), None, rows[:1])
 

@@ -2,22 +2,23 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
 
 from gpusvm.backends.cpu.jit import read_only
-from gpusvm.backends.cpu.neighbours import NearValues
 from gpusvm.backends.cpu.precomputed import TableValues
 from gpusvm.backends.cpu.rows import PreparedRows, frame_of
-from gpusvm.backends.cpu.scratch import Scratch, Values
+from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.selection import variables_of
-from gpusvm.backends.cpu.shared import SharedValues
+from gpusvm.backends.cpu.shard import CpuShard
 from gpusvm.backends.cpu.small import small_memory, solve_each
+from gpusvm.backends.cpu.store import StoredValues
 from gpusvm.backends.cpu.sweeps import Sweeper
+from gpusvm.backends.cpu.symmetry import multiply_by_symmetry
 from gpusvm.backends.cpu.tiles import new_tile
-from gpusvm.backends.cpu.values import KernelValues
+from gpusvm.backends.cpu.values import KernelValues, Values
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.locality import LEAST_ROWS, is_local
 from gpusvm.backends.memory import host_budget
@@ -30,11 +31,11 @@ from gpusvm.core.problem import Batch, State
 
 _LARGEST_WHOLE = 2048
 _LARGEST_LAZY = 4096
-_ROWS_PER_PROBLEM = 5000  # up to here, rounds would cost as much as a whole table
 _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
-_TABLE_SHARE = 0.875  # of the budget; the rest is for blocks
+_STORE_SHARE = 0.875  # of the budget; the rest is for blocks
 _WORTH_SORTING = 2e5  # kernel values
+_WORTH_NEIGHBOURHOODS = 10  # times rows^1.5 values; finding them takes three times
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
 
 
@@ -50,9 +51,9 @@ class CpuMatrix:
 
     def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
         if self._latest_shared is None or self._latest_shared.frame != frame_of(kernel):
-            self._latest_shared = None  # its tables go before the budget is read
-            table_bytes = int(host_budget(self._cache_bytes) * _TABLE_SHARE)
-            self._latest_shared = PreparedRows(self._X, kernel, table_bytes)
+            self._latest_shared = None  # its stores go before the budget is read
+            store_bytes = int(host_budget(self._cache_bytes) * _STORE_SHARE)
+            self._latest_shared = PreparedRows(self._X, kernel, store_bytes)
         return CpuMatrix(self._X, kernel, self._cache_bytes, self._latest_shared)
 
     def run_each(self, solve: Callable[[int], object], count: int) -> None:
@@ -63,21 +64,21 @@ class CpuMatrix:
         return host_budget(self._cache_bytes)
 
     def _block_budget(self, budget: int) -> int:
-        return int(budget * (1 - _TABLE_SHARE)) if self._rows.has_table else budget
+        return int(budget * (1 - _STORE_SHARE)) if self._rows.has_store else budget
 
-    def values(self, precision: Precision) -> Values:
-        """Over all rows."""
+    def values(self, precision: Precision, sizes: Array | None = None) -> Values:
+        """Over all rows. With ``sizes``, for solving problems of those."""
         if self._kernel.is_table:
             return TableValues(read_only(self._X), np.dtype(precision))
-        return self._rows.values(self._kernel, precision)
+        return self._rows.values(self._kernel, precision, sizes)
 
-    def _values_to_solve(self, precision: Precision) -> Values:
-        """Going over to float64 frees the float32 rows and their cache, unless others need them."""
+    def _values_to_solve(self, precision: Precision, sizes: Array | None = None) -> Values:
+        """Going over to float64 frees the float32 rows and their store, unless others need them."""
         if self._scratch is not None and self._scratch.values.dtype != precision:
             self._scratch = None
         if precision is np.float64 and not self._is_shared:
             self._rows.drop(np.float32)
-        return self.values(precision)
+        return self.values(precision, sizes)
 
     def norms(self) -> Array:
         if self._kernel.is_table:
@@ -105,17 +106,23 @@ class CpuMatrix:
                 )
         values = few or self.values(precision)
         results = [np.empty(0)] * len(products)
-        near: Values | NearValues = values
-        if self._skips and isinstance(values, KernelValues):
+        n_values, large = (
+            sum(len(each.rows) * len(each.columns) for each in products),
+            values.multiply,
+        )
+        repays = n_values > _WORTH_NEIGHBOURHOODS * self._X.shape[0] ** 1.5 and self._is_local
+        if (self._skips or repays) and isinstance(values, KernelValues):
             near = self._rows.near_values(values)
-            near = near._replace(places=near.places[needed]) if few else near
+            large = (near._replace(places=near.places[needed]) if few else near).multiply
+        elif isinstance(values, KernelValues) and precision is np.float64:
+            large = partial(multiply_by_symmetry, values)
 
         def run(start: int, stop: int) -> None:
             for k in range(start, stop):
                 is_large = len(products[k].rows) * len(products[k].columns) > _WORTH_SORTING
-                results[k] = (near if is_large else values).multiply(*products[k])
+                results[k] = (large if is_large else values.multiply)(*products[k])
 
-        work = sum(len(each.rows) * len(each.columns) for each in products) * values.cost
+        work = n_values * values.cost
         share(run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0)
         return results
 
@@ -129,11 +136,11 @@ class CpuMatrix:
             self._budget
         ):
             return False
-        if isinstance(values, SharedValues):
+        if isinstance(values, StoredValues):
             rows = np.concatenate([batch.rows[batch.span(each)] for each in problems.tolist()])
-            if largest > _LARGEST_LAZY or not values.table.admit(rows):
+            if largest > _LARGEST_LAZY or not values.store.admit(rows):
                 return False
-            kernel, points = values.direct
+            kernel, points = self._kernel, self._rows.points(precision)
         elif isinstance(values, KernelValues) and _beats_rounds(values, sizes):
             kernel, points = values
         else:
@@ -141,7 +148,7 @@ class CpuMatrix:
         fixed = variables_of(state, slice(None)), batch.offsets
 
         def run(start: int, stop: int) -> None:
-            source = values.source(largest) if isinstance(values, SharedValues) else None
+            source = values.source(largest) if isinstance(values, StoredValues) else None
             own = new_tile(points), kernel, points, small_memory(largest, values.dtype), source
             calls = [
                 problems[a : min(a + _PROBLEMS_PER_CALL, stop)]
@@ -155,6 +162,14 @@ class CpuMatrix:
 
         share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
         return True
+
+    def open_shard(self, state: State, precision: Precision, n_keys: int) -> CpuShard:
+        values, size = self._values_to_solve(precision), len(state.f)
+        # Workers may share a machine, and its memory would have to hold all lines of one fit.
+        budget = self._cache_bytes or self._budget * self._X.shape[0] // n_keys
+        scratch = Scratch(values, size, min(budget, self._budget), prefers_whole=True)
+        scratch.n_visitors = n_keys
+        return CpuShard(scratch, state, self._sweeper(values, size), self._rows, self._kernel)
 
     def _sweeper(self, values: Values, size: int) -> Sweeper | None:
         """If problems of this size gain by neighbourhoods."""
@@ -175,11 +190,10 @@ class CpuMatrix:
         drive: Callable[[Workspace, Array], None],
     ) -> None:
         """Each problem is a wave. Large ones get all threads in turn; the rest get one each."""
-        values, threads, sizes = self._values_to_solve(precision), free_threads(), state.batch.sizes
+        threads, sizes = free_threads(), state.batch.sizes
+        values = self._values_to_solve(precision, sizes[problems])
         budget = self._block_budget(self._budget) * threads // thread_count()
-        if isinstance(values, SharedValues):
-            if len(values.table.line_starts) <= _ROWS_PER_PROBLEM * len(problems):
-                values.table.admit_all()
+        if isinstance(values, StoredValues):
             families = problems[:, None].tolist()
         else:
             families = _families(state.batch, problems)

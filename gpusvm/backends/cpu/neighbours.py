@@ -98,13 +98,16 @@ class NearValues(NamedTuple):
     values: KernelValues
     places: Array  # (rows,) int16: the place of each row's cell in a tour
     near: Array  # (places, places) bool
+    visitors: tuple[Points, Array] | None = None  # the columns' points and places, if not the rows'
 
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         (kernel, points), lanes = self.values, self.values.lanes
-        down, across = (np.argsort(self.places[each], kind="stable") for each in (rows, columns))
+        column_points, column_places = self.visitors or (points, self.places)
+        down = np.argsort(self.places[rows], kind="stable")
+        across = np.argsort(column_places[columns], kind="stable")
         rows, weights = rows[down], weights[across].astype(self.values.dtype)
-        along = gathered(points, columns[across])
-        places, counts = self.places[rows], np.bincount(self.places[columns])
+        along = gathered(column_points, columns[across])
+        places, counts = self.places[rows], np.bincount(column_places[columns])
         occupied = np.flatnonzero(counts)
         by_place = self.near, occupied, offsets_of(counts[occupied])
         sums = np.zeros(round_up(len(rows), lanes))
@@ -119,6 +122,16 @@ class NearValues(NamedTuple):
         out = np.empty(len(rows))
         out[down] = sums[: len(rows)]
         return out
+
+
+def near_visitors(
+    values: KernelValues, found: Neighbourhoods, visitors: Points, own: Points, guests: Points
+) -> NearValues:
+    """For columns that are not among the rows. ``own`` and ``guests`` are both in float32."""
+    everyone, tour = np.arange(len(guests.norms), dtype=np.int32), found.tour(0)
+    cells, order = find_cells(guests, everyone, gathered(own, found.landmarks)[0]), np.argsort(tour)
+    near = found.near(values.kernel, values.dtype.type, cells).T[np.ix_(order, order)]
+    return NearValues(values, tour[found.cells.of_rows], near, (visitors, tour[cells.of_rows]))
 
 
 @compiled

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from gpusvm.backends.cpu.costs import COSTS
 from gpusvm.backends.cpu.jit import compiled, read_only, reordered
 from gpusvm.backends.cpu.simd import MASK_BITS, bit_count, differing, lowest_bit
 from gpusvm.backends.threads import share
@@ -12,12 +13,9 @@ from gpusvm.core.arrays import Array, Precision, offsets_of, spread
 from gpusvm.core.data import Matrix, float_type, listed_rows
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT, TERMS
 
-# A listed entry costs about this many dense ones in an inner product.
-_LISTED_ENTRY_COST = 4
-SHARED_BITS = len(TERMS)  # the term of packed rows; see bits.py
-_MORE_FOR_TERM = (0, 4, 8, 2.5)  # than a product costs; the last is for a word of packed bits
-_COPY_COST = 50  # of one element, in multiply-adds
-KERNEL_FUNCTION_COST = 16
+BITS, PAIRS = len(TERMS), len(TERMS) + 1  # the terms of packed rows; see packing.py
+_TERM_COSTS = (1, 5, 9, COSTS.word_of_bits, COSTS.word_of_pairs)
+COPY_COST = 50  # of preparing one element
 
 
 class Points(NamedTuple):
@@ -31,13 +29,14 @@ class Points(NamedTuple):
     listed: bool
     longest_row: int
     term: int  # that is summed over two rows, and that gives the norms
+    squared_unit: float = 1.0  # of packed pairs
 
 
 def value_cost(points: Points) -> float:
     """The work of one kernel value against a row of ``points``, in float32 multiply-adds."""
     entries = len(points.values) / max(len(points.norms), 1)
-    product = entries * ((_LISTED_ENTRY_COST if points.listed else 1) + _MORE_FOR_TERM[points.term])
-    return (product + KERNEL_FUNCTION_COST) * points.values.itemsize / 4
+    product = entries * (_TERM_COSTS[points.term] + points.listed * (COSTS.sparse_entry - 1))
+    return (product + COSTS.kernel_function) * points.values.itemsize / 4
 
 
 def mostly_zero(X: Matrix, origin: Array, by_differences: bool = False) -> bool:
@@ -46,7 +45,7 @@ def mostly_zero(X: Matrix, origin: Array, by_differences: bool = False) -> bool:
         return True
     sample = X[spread(len(X), 63)]
     return not by_differences and bool(
-        np.count_nonzero(sample != origin) * _LISTED_ENTRY_COST < sample.size
+        np.count_nonzero(sample != origin) * COSTS.sparse_entry < sample.size
     )
 
 
@@ -59,13 +58,9 @@ def prepare(
             X if len(rows) == X.shape[0] else X[rows], precision, NORM_POWERS[term]
         )
         return Points(*arrays, X.shape[1], True, int(np.diff(arrays[2]).max(initial=0)), term)
-    # Bytes are read as they are. Other integers are too rare to compile these loops for.
-    X = X.view(np.uint8) if X.dtype == np.bool_ else X
-    X = read_only(X if X.dtype == np.uint8 else X.astype(float_type(X.dtype), copy=False))
-    if X.dtype == np.uint8 and not origin.any():  # bytes are compared 32 at a time
-        origin = origin.astype(np.uint8)
+    X, origin = readable(X, origin)
     n_rows, n_features = len(rows), X.shape[1]
-    work = n_rows * n_features * _COPY_COST
+    work = n_rows * n_features * COPY_COST
     if listed:
         counts = np.empty(n_rows, np.int64)
         share(lambda a, b: _count_entries(X, rows[a:b], origin, counts[a:b]), n_rows, work)
@@ -84,6 +79,14 @@ def prepare(
     )
     share(lambda a, b: _fill(X, rows, origin, points, a, b), n_rows, work)
     return points
+
+
+def readable(X: Array, origin: Array) -> tuple[Array, Array]:
+    """Bytes are read as they are. Other integers are too rare to compile the loops for."""
+    X = X.view(np.uint8) if X.dtype == np.bool_ else X
+    X = read_only(X if X.dtype == np.uint8 else X.astype(float_type(X.dtype), copy=False))
+    by_bytes = X.dtype == np.uint8 and not origin.any()  # they are compared 32 at a time
+    return X, origin.astype(np.uint8) if by_bytes else origin
 
 
 def row_bytes(points: Points) -> float:

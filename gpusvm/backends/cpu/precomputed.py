@@ -18,7 +18,6 @@ class TableValues(NamedTuple):
     table: Array
     dtype: np.dtype  # of the blocks
     cost: float = _LOOK_UP_COST
-    worth_caching: bool = False
 
     @property
     def lanes(self) -> int:

@@ -135,20 +135,32 @@ def add_columns(
 
 
 @compiled
-def add_stored_products(
-    stored: Array, at: Array, weights: Array, start: int, stop: int, out: Array
+def add_products_both_ways(
+    tile: Tile,
+    kernel: Kernel,
+    points: Points,
+    rows: Array,
+    row_weights: Array,
+    columns: Array,
+    weights: Array,
+    out: Array,
+    by_column: Array,
 ) -> None:
-    """out[r] += Σ stored[at[c] + r] · weights[c], for r from start to stop in whole vectors."""
-    for first in range(0, len(at), TERMS):
-        for r in range(start, stop, lane_count(stored)):
-            sums = splat(stored, 0.0)
-            for c in range(first, min(first + TERMS, len(at))):
-                sums = fma(load(stored, at[c] + r), weights[c], sums)
-            add_to_float64(out, r, sums)
+    """As add_products. Each value times its row's weight also joins its column's vector of sums."""
+    lanes = lane_count(tile.strip)
+    for r in range(0, len(rows), lanes):
+        load_panel(tile, points, rows[r:])
+        own = load(row_weights, r)
+        for first in range(0, len(columns), STRIP):
+            some = columns[first : first + STRIP]
+            add_columns(tile, kernel, points, some, weights[first:], out[r:])
+            for c in range(len(some)):
+                at = (first + c) * lanes
+                store(by_column, at, fma(load(tile.strip, c * lanes), own, load(by_column, at)))
 
 
 @compiled
-def add_values_of_products(
+def add_stored_values(
     strip: Array,
     kernel: Kernel,
     stored: Array,
@@ -159,7 +171,7 @@ def add_values_of_products(
     panels: Array,
     out: Array,
 ) -> None:
-    """As add_products, from the inner products at stored[at[c] + r], for r in the given panels."""
+    """As add_products, with the formula applied to stored[at[c] + r], for r in the given panels."""
     lanes = lane_count(stored)
     for first in range(0, len(at), TERMS):
         some = columns[first : first + TERMS]

@@ -73,13 +73,10 @@ def nominate(
 
 
 @compiled
-def survey(
-    variables: Variables, active: Array, held: Array, bands: Array, counts: Array
-) -> tuple[float, float]:
-    """Write each active variable's band and add to ``counts``; return the gap and its magnitude."""
-    first = extremes(variables, active, 0)
-    second = extremes(variables, active, 1) if variables.n_groups > 1 else first
-    return count_bands(variables, active, held, first, second, bands, counts)
+def find_extremes(variables: Variables, active: Array, ends: Array) -> None:
+    """``ends`` gets each group's ``low`` and ``high``."""
+    for group in range(variables.n_groups):
+        ends[group, 0], ends[group, 1] = extremes(variables, active, group)
 
 
 @compiled
@@ -87,12 +84,12 @@ def count_bands(
     variables: Variables,
     active: Array,
     held: Array,
-    first: tuple[float, float],
-    second: tuple[float, float],
+    ends: Array,
     bands: Array,
     counts: Array,
 ) -> tuple[float, float]:
-    """``survey``, given each group's extremes, which may lie among another shard's variables."""
+    """Write each active variable's band and add to ``counts``; return the gap and its magnitude."""
+    first, second = (ends[0, 0], ends[0, 1]), (ends[-1, 0], ends[-1, 1])
     low, high = second if second[1] - second[0] > first[1] - first[0] else first
     if not high > low:
         return 0.0, 0.0

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from ctypes import addressof, c_char
 from functools import reduce
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,15 @@ type Vector = Any
 _INT = ir.IntType(32)
 
 
-def _has_avx512() -> bool:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return "+avx512f" in features
-
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+_IS_WIDE = "+avx512f" in _FEATURES
+HAS_PAIR_PRODUCTS = ("+avx512bw" if _IS_WIDE else "+avx2") in _FEATURES
 
 # A vector is four registers, whose chains of dependent steps then hide each other's latency. Loops
 # that carry many values use *slim* vectors, of which seven fit in the register file.
-VECTOR_BYTES, SLIM_BYTES = (256, 256) if _has_avx512() else (128, 64)
+VECTOR_BYTES, SLIM_BYTES = (256, 256) if _IS_WIDE else (128, 64)
 CACHE_LINE = 64  # bytes
 MASK_BITS = 64
 SQUARE = 8  # the side of the blocks that transpose_square moves
@@ -167,6 +167,32 @@ def _build_byte_total(builder: Any, counts: Any) -> Any:
     return builder.sitofp(total, counts.type)
 
 
+def _build_add_pair_products(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    """A register at a time, since LLVM does not reliably find the instruction by itself."""
+    name, size = ("avx512.pmaddw.d.512", 32) if _IS_WIDE else ("avx2.pmadd.wd", 16)
+    halves = ir.VectorType(ir.IntType(16), size)
+    kind = ir.FunctionType(ir.VectorType(_INT, size // 2), [halves, halves])
+    multiply = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+    factors = [builder.bitcast(each, _recut(sums.type, 16)) for each in (a, b)]
+    parts = [
+        builder.call(multiply, [_shuffle(builder, x, x, [*range(k, k + size)]) for x in factors])
+        for k in range(0, factors[0].type.count, size)
+    ]
+    while len(parts) > 1:
+        picks = list(range(2 * parts[0].type.count))
+        parts = [_shuffle(builder, low, high, picks) for low, high in batched(parts, 2)]
+    total = builder.add(builder.bitcast(sums, parts[0].type), parts[0])
+    return builder.bitcast(total, sums.type)
+
+
+def _build_pair_total(builder: Any, sums: Any) -> Any:
+    integers = builder.bitcast(sums, _recut(sums.type, 32))
+    count = integers.type.count
+    step = count // sums.type.count
+    parts = (_shuffle(builder, integers, integers, [*range(k, count, step)]) for k in range(step))
+    return reduce(builder.fadd, (builder.sitofp(part, sums.type) for part in parts))
+
+
 def _operation(arity: int, build: Callable[..., Any]) -> Callable[..., Vector]:
     def compiled_only(*_: Vector) -> Vector:
         raise TypeError("vector operations exist only inside compiled loops")
@@ -198,6 +224,10 @@ as_exponent = _operation(1, _build_as_exponent)
 # and byte_total(counts) is the sum of each lane's bytes, as a number.
 add_bit_counts = _operation(2, _build_add_bit_counts)
 byte_total = _operation(1, _build_byte_total)
+# add_pair_products(a, b, sums) multiplies 16-bit integers, and adds each two products to 32 bits of
+# sums. pair_total(sums) is the sum of each lane's 32-bit integers, as a number.
+add_pair_products = _operation(3, _build_add_pair_products)
+pair_total = _operation(1, _build_pair_total)
 
 
 def _ways_to_make(n_bytes: int) -> tuple[Any, Any, Any]:

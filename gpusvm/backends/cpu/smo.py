@@ -18,10 +18,10 @@ from gpusvm.backends.cpu.simd import (
     lane_numbers,
     largest,
     load_slim,
-    slim_lanes,
-    splat_slim,
     maximum,
+    slim_lanes,
     splat,
+    splat_slim,
     store,
 )
 from gpusvm.backends.protocol import FLOAT32_REDUCTION, GOAL_OVERSHOOT, LEAST_CURVATURE
@@ -84,7 +84,9 @@ def _find_partner(
     best_curvature, own = splat_slim(block, 1.0), lines[_DIAGONAL * stride + i]
     for k in range(0, stride, slim_lanes(block)):
         gradient = load_slim(lines, _GRADIENT * stride + k)
-        rise = maximum(gradient - least + load_slim(lines, (_FALL_BARRIER + group) * stride + k), 0.0)
+        rise = maximum(
+            gradient - least + load_slim(lines, (_FALL_BARRIER + group) * stride + k), 0.0
+        )
         curvature = fma(
             load_slim(block, i * stride + k), -2.0, load_slim(lines, _DIAGONAL * stride + k) + own
         )

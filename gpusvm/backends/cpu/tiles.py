@@ -9,22 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.bits import count_shared_bits
 from gpusvm.backends.cpu.jit import called, inlined
 from gpusvm.backends.cpu.kernel_function import apply_kernel, other_term
-from gpusvm.backends.cpu.points import SHARED_BITS, Points
+from gpusvm.backends.cpu.packing import WORDS_PER_STEP
+from gpusvm.backends.cpu.points import BITS, PAIRS, Points
 from gpusvm.backends.cpu.simd import (
+    HAS_PAIR_PRODUCTS,
     SQUARE,
     Vector,
+    add_bit_counts,
+    add_pair_products,
     aligned_empty,
+    byte_total,
     fma,
     lane_count,
     lanes_of,
     load,
     load_slim,
+    pair_total,
     slim_lanes,
-    splat_slim,
     splat,
+    splat_slim,
     store,
     transpose_square,
 )
@@ -33,6 +38,7 @@ from gpusvm.core.kernel import HARMONIC, OVERLAP, Kernel
 
 STRIP = 48  # columns; a multiple of the six that share a pass over the panel
 _FEATURES_PER_PASS = 128  # stays in the first-level cache; short sums also round less
+_WORDS_PER_PASS = 31 * WORDS_PER_STEP  # of bits: a step adds up to 8 to a byte
 
 
 class Tile(NamedTuple):
@@ -112,7 +118,7 @@ def _line_for(tile: Tile, feature: int) -> int:
 
 
 @inlined
-def _dense_products(tile: Tile, points: Points, columns: Array) -> None:
+def _dense_products(of_pairs: bool, tile: Tile, points: Points, columns: Array) -> None:
     panel, values = tile.panel, points.values
     lanes, last = lane_count(panel), len(columns) - 1
     for first in range(0, points.n_features, _FEATURES_PER_PASS):
@@ -128,28 +134,34 @@ def _dense_products(tile: Tile, points: Points, columns: Array) -> None:
                 s0 = s1 = s2 = s3 = s4 = s5 = splat_slim(panel, 0.0)
                 for k in range(count):
                     feature = load_slim(panel, (first + k) * lanes + lane)
-                    s0, s1, s2 = (
-                        fma(feature, x0[k], s0),
-                        fma(feature, x1[k], s1),
-                        fma(feature, x2[k], s2),
-                    )
-                    s3, s4, s5 = (
-                        fma(feature, x3[k], s3),
-                        fma(feature, x4[k], s4),
-                        fma(feature, x5[k], s5),
-                    )
-                at = c * lanes + lane
-                _put(tile.strip, at, s0, first)
-                _put(tile.strip, at + lanes, s1, first)
-                _put(tile.strip, at + 2 * lanes, s2, first)
-                _put(tile.strip, at + 3 * lanes, s3, first)
-                _put(tile.strip, at + 4 * lanes, s4, first)
-                _put(tile.strip, at + 5 * lanes, s5, first)
+                    s0 = _add_product(of_pairs, feature, x0[k], s0)
+                    s1 = _add_product(of_pairs, feature, x1[k], s1)
+                    s2 = _add_product(of_pairs, feature, x2[k], s2)
+                    s3 = _add_product(of_pairs, feature, x3[k], s3)
+                    s4 = _add_product(of_pairs, feature, x4[k], s4)
+                    s5 = _add_product(of_pairs, feature, x5[k], s5)
+                at, unit = c * lanes + lane, points.squared_unit
+                _put(of_pairs, tile.strip, at, s0, unit, first)
+                _put(of_pairs, tile.strip, at + lanes, s1, unit, first)
+                _put(of_pairs, tile.strip, at + 2 * lanes, s2, unit, first)
+                _put(of_pairs, tile.strip, at + 3 * lanes, s3, unit, first)
+                _put(of_pairs, tile.strip, at + 4 * lanes, s4, unit, first)
+                _put(of_pairs, tile.strip, at + 5 * lanes, s5, unit, first)
 
 
 @inlined
-def _put(strip: Array, at: int, sums: Vector, features_before: int) -> None:
-    store(strip, at, sums + load_slim(strip, at) if features_before else sums)
+def _add_product(of_pairs: bool, feature: Vector, value: float, sums: Vector) -> Vector:
+    if HAS_PAIR_PRODUCTS:  # noqa: SIM102 - alone, so that Numba leaves the branch out
+        if of_pairs:
+            return add_pair_products(feature, value, sums)
+    return fma(feature, value, sums)
+
+
+@inlined
+def _put(of_pairs: bool, strip: Array, at: int, sums: Vector, unit: float, before: int) -> None:
+    """Adds the sums of one pass to those of the features ``before`` it."""
+    sums = pair_total(sums) * unit if of_pairs else sums
+    store(strip, at, sums + load_slim(strip, at) if before else sums)
 
 
 @inlined
@@ -233,6 +245,39 @@ def _listed_distances(tile: Tile, points: Points, columns: Array) -> None:
         store(tile.strip, c * lanes, sums)
 
 
+@inlined
+def _shared_bits(panel: Array, points: Points, columns: Array, strip: Array) -> None:
+    """Words are first added bit by bit, so that only one in four has to have its bits counted."""
+    lanes, zero = lane_count(panel), splat(panel, 0.0)
+    for c in range(len(columns)):
+        words = points.values[points.starts[columns[c]] :]
+        ones = twos = total = zero
+        for first in range(0, points.n_features, _WORDS_PER_PASS):
+            counts = zero
+            for k in range(first, min(first + _WORDS_PER_PASS, points.n_features), WORDS_PER_STEP):
+                ones, carry = _add_bits(ones, _both(panel, words, k), _both(panel, words, k + 1))
+                ones, other = _add_bits(
+                    ones, _both(panel, words, k + 2), _both(panel, words, k + 3)
+                )
+                twos, fours = _add_bits(twos, carry, other)
+                counts = add_bit_counts(counts, fours)
+            total = fma(byte_total(counts), 4.0, total)
+        rest = add_bit_counts(add_bit_counts(add_bit_counts(zero, ones), twos), twos)
+        store(strip, c * lanes, total + byte_total(rest))
+
+
+@inlined
+def _both(panel: Array, words: Array, k: int) -> Vector:
+    return load(panel, k * lane_count(panel)) & words[np.uint64(k)]
+
+
+@inlined
+def _add_bits(a: Vector, b: Vector, c: Vector) -> tuple[Vector, Vector]:
+    """Each place's sum of three bits, as its low bit and its carry."""
+    odd = b ^ c
+    return a ^ odd, (b & c) | (a & odd)
+
+
 @called
 def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> None:
     """strip[c] = K(the panel's rows, points[columns[c]]), for at most STRIP columns.
@@ -244,8 +289,10 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
             _listed_distances(tile, points, columns)
         else:
             _distances(tile, points, columns)
-    elif points.term == SHARED_BITS:
-        count_shared_bits(tile.panel, points, columns, tile.strip)
+    elif points.term == BITS:
+        _shared_bits(tile.panel, points, columns, tile.strip)
+    elif points.term == PAIRS:
+        _dense_products(True, tile, points, columns)
     elif points.term == OVERLAP:
         _sums_of(OVERLAP, tile, points, columns)
     elif points.term == HARMONIC:
@@ -253,5 +300,5 @@ def fill_strip(tile: Tile, kernel: Kernel, points: Points, columns: Array) -> No
     elif points.listed:
         _listed_products(tile, points, columns)
     else:
-        _dense_products(tile, points, columns)
+        _dense_products(False, tile, points, columns)
     apply_kernel(kernel, tile.strip, load(tile.norms, 0), points.norms, columns)

@@ -1,32 +1,74 @@
-"""Kernel values over prepared points, computed on all threads."""
+"""What the solver's steps need of kernel values, and those that are computed from points."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from gpusvm.backends.cpu.costs import COSTS
+from gpusvm.backends.cpu.lazy_block import Source
 from gpusvm.backends.cpu.linear_products import project, sum_rows, sum_rows_exactly
 from gpusvm.backends.cpu.points import Points, gathered, row_bytes, value_cost
 from gpusvm.backends.cpu.products import (
+    TERMS,
     add_products,
-    add_stored_products,
+    add_stored_values,
     store_square,
     store_values,
     store_values_by_column,
 )
-from gpusvm.backends.cpu.simd import lanes_of
+from gpusvm.backends.cpu.simd import aligned_empty, lanes_of
 from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, padded_to, round_up
-from gpusvm.core.kernel import Kernel
+from gpusvm.core.kernel import LINEAR, Kernel
 
-READ_COST = 4  # of a stored byte, in multiply-adds
 _SHORT_ROW = 512  # bytes
 _BYTES_IN_CACHE = 1 << 18
 _WORTH_GATHERING = 512  # rows that each column will meet
 
 
+_AS_STORED = Kernel(LINEAR)
+
+
+class Values(Protocol):
+    """A kernel's values, however they are come by. Rows and columns are int32 data rows."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def lanes(self) -> int: ...
+
+    @property
+    def cost(self) -> float:
+        """Of one value; see costs.py."""
+
+    def store_square(self, rows: Array, out: Array) -> Source | None:
+        """out = K(rows, rows), padded to whole vectors. A source has yet to fill in some lines."""
+
+    def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """K[rows, columns] · weights."""
+
+
+@runtime_checkable
+class Computable(Values, Protocol):
+    """Values that have to be computed, and so may be worth storing."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+    def work(self, n_rows: int, n_columns: int) -> float:
+        """Of ``multiply``."""
+
+    def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
+        """out[at[c] + r] = K(rows[r], columns[c])."""
+
+
 class KernelValues(NamedTuple):
-    """Rows and columns are int32 indices into ``points``."""
+    """Computed on all threads. Whatever is stored is padded to whole vectors.
+
+    Columns may count ``along`` other points of the same form.
+    """
 
     kernel: Kernel
     points: Points
@@ -43,34 +85,27 @@ class KernelValues(NamedTuple):
     def cost(self) -> float:
         return value_cost(self.points)
 
-    @property
-    def worth_caching(self) -> bool:
-        """The linear kernel's values serve only its blocks, so they have to cost more."""
-        times = 32 if self.kernel.is_linear else 4
-        return self.cost > times * READ_COST * self.dtype.itemsize
-
     def work(self, n_rows: int, n_columns: int) -> float:
-        """Of ``multiply``."""
         if self.kernel.is_linear:
-            return (n_rows + n_columns) * self.cost * READ_COST * self.dtype.itemsize
+            return (n_rows + n_columns) * self.cost * COSTS.read_byte * self.dtype.itemsize
         return n_rows * n_columns * self.cost
 
-    def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
-        """out[at[c] + r] = K(rows[r], columns[c]), with r padded to whole vectors."""
+    def store(
+        self, rows: Array, columns: Array, out: Array, at: Array, along: Points | None = None
+    ) -> None:
         kernel, points = self
 
         def run(a: int, b: int) -> None:
             loop = store_values_by_column if points.listed else store_values
-            loop(new_tile(points), kernel, points, rows[a:b], points, columns, out[a:], at)
+            loop(new_tile(points), kernel, points, rows[a:b], along or points, columns, out[a:], at)
 
         share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
 
     def store_square(self, rows: Array, out: Array) -> None:
-        """out = K(rows, rows), with both sides padded to whole vectors."""
         kernel, points = self
         padded = padded_to(rows, self.lanes)
         side = len(padded)
-        if self._is_worth_gathering(side):
+        if self.is_worth_gathering(side):
             points, padded = gathered(points, padded)
 
         def run(a: int, b: int) -> None:
@@ -78,43 +113,56 @@ class KernelValues(NamedTuple):
 
         share(run, side, side * side * self.cost / 2, self.lanes)
 
-    def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
-        """K[rows, columns] · weights."""
-        kernel, points = self
+    def multiply(
+        self, rows: Array, columns: Array, weights: Array, along: Points | None = None
+    ) -> Array:
+        (kernel, points), along = self, along or self.points
         if kernel.is_linear:
             add_up = sum_rows_exactly if self.dtype == np.float64 else sum_rows
-            return project(points, rows, add_up(points, columns, weights))
-        out = np.zeros(round_up(len(rows), self.lanes))
-        weights = weights.astype(self.dtype)
-
-        gathers = self._is_worth_gathering(len(rows))
+            return project(points, rows, add_up(along, columns, weights))
+        out, weights = np.zeros(round_up(len(rows), self.lanes)), weights.astype(self.dtype)
+        gathers = self.is_worth_gathering(len(rows))
         step = int(_BYTES_IN_CACHE / row_bytes(points)) if gathers else max(len(columns), 1)
 
         def run(a: int, b: int) -> None:
             tile = new_tile(points)
             for first in range(0, len(columns), step):
                 some = columns[first : first + step]
-                along = gathered(points, some) if gathers else (points, some)
-                add_products(tile, kernel, points, rows[a:b], *along, weights[first:], out[a:])
+                these = gathered(along, some) if gathers else (along, some)
+                add_products(tile, kernel, points, rows[a:b], *these, weights[first:], out[a:])
 
         if len(columns):
             share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
         return out[: len(rows)]
 
-    def _is_worth_gathering(self, n_rows: int) -> bool:
+    def is_worth_gathering(self, n_rows: int) -> bool:
         points = self.points
         size = row_bytes(points)
         scattered = len(points.norms) * size > _BYTES_IN_CACHE
         return scattered and size <= _SHORT_ROW and n_rows >= _WORTH_GATHERING
 
 
-def multiply_stored(stored: Array, stride: int, lines: Array, weights: Array) -> Array:
-    """Σ weights[c] · (line ``lines[c]`` of ``stored``), whose stride is whole vectors."""
-    at, weights, out = lines * stride, weights.astype(stored.dtype), np.zeros(stride)
-    share(
-        lambda a, b: add_stored_products(stored, at, weights, a, b, out),
-        stride,
-        len(at) * stride * stored.itemsize * READ_COST,
-        lanes_of(stored.dtype),
-    )
+def multiply_lines(
+    stored: Array,
+    starts: Array,
+    weights: Array,
+    panels: Array,
+    formula: Kernel = _AS_STORED,
+    norms: Array | None = None,
+    columns: Array | None = None,
+) -> Array:
+    """Σ weights[c] · formula(the line at ``starts[c]``), in the vectors that start at ``panels``.
+
+    A formula needs the ``norms`` of all places along a line, and each line's own place.
+    """
+    lanes, weights = lanes_of(stored.dtype), weights.astype(stored.dtype)
+    out = np.zeros(panels[-1] + lanes)
+    norms = np.zeros(len(out), stored.dtype) if norms is None else norms
+    columns = np.zeros(len(starts), np.int32) if columns is None else columns
+
+    def run(a: int, b: int) -> None:
+        strip = aligned_empty(TERMS * lanes, stored.dtype)
+        add_stored_values(strip, formula, stored, starts, norms, columns, weights, panels[a:b], out)
+
+    share(run, len(panels), len(starts) * len(panels) * lanes * stored.itemsize * COSTS.read_byte)
     return out

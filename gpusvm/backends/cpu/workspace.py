@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpusvm.backends.cpu.scratch import Scratch
-from gpusvm.backends.cpu.selection import nominate, survey, variables_of
+from gpusvm.backends.cpu.selection import count_bands, find_extremes, nominate, variables_of
 from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.smo import LINES, solve_block
 from gpusvm.backends.cpu.sweeps import Sweeper
@@ -16,6 +16,7 @@ from gpusvm.backends.protocol import (
     BLOCK_REDUCTION,
     BLOCK_STEPS_PER_VARIABLE,
     LEAST_WHOLE_STEP,
+    Combine,
     Level,
     Report,
     Task,
@@ -32,17 +33,16 @@ class CpuWorkspace:
     def __init__(
         self, scratch: Scratch, state: State, problem: int, sweeper: Sweeper | None = None
     ) -> None:
-        self._scratch, self._values, self._steps = scratch, scratch.values, state.steps
+        self._scratch, self._steps = scratch, state.steps
         self._variables = variables = variables_of(state, state.batch.span(problem))
         size = len(variables.rows)
         self._q, self._whole = scratch.block_sizes(size)
-        self._lines = aligned_empty(LINES * self._whole, self._values.dtype)
+        self._lines = aligned_empty(LINES * self._whole, scratch.values.dtype)
         # Regression has two variables to a row, and they share its kernel values.
         self._rows, self._place = distinct(variables.rows)
-        reads_twice = size > min(self._whole, len(self._rows))
         self._sweeper = sweeper if size > LEAST_ROWS else None
         self.prices = Prices(math.inf, _SOLVERS, size, self._whole) if self._sweeper else None
-        self._cache = scratch.cache_for(self._rows) if reads_twice and not self._sweeper else None
+        self._values = scratch.values_for(self._rows, size, is_local=bool(self._sweeper))
         self._toured: tuple[int, Array] | None = None  # the active variables in one tour's order
 
         self.order = np.arange(size, dtype=np.int32)
@@ -92,7 +92,7 @@ class CpuWorkspace:
     def gram(self) -> None:
         """A sweep's blocks are each computed just before they are solved, by the same thread."""
         if not self._sweep:
-            self._scratch.fill_block(self._rows, self._place[self.members], self._cache)
+            self._scratch.fill_block(self._values, self._variables.rows[self.members])
 
     def solve(self) -> None:
         task, members, beta = self._task, self.members, self._variables.beta
@@ -131,9 +131,11 @@ class CpuWorkspace:
         moved = np.flatnonzero(self._delta)
         self._variables.f[self.members] += self._scratch.multiply_block(moved, self._delta[moved])
 
-    def report(self) -> list[Report]:
-        counts = np.zeros(BANDS + 1, np.int64)
-        gap, magnitude = survey(self._variables, self._active, self._held, self._bands, counts)
+    def report(self, combine: Combine | None = None) -> list[Report]:
+        counts, ends = np.zeros(BANDS + 1, np.int64), np.empty((self._variables.n_groups, 2))
+        find_extremes(self._variables, self._active, ends)
+        given = self._active, self._held, combine(ends) if combine else ends
+        gap, magnitude = count_bands(self._variables, *given, self._bands, counts)
         steps, support = self._steps[self._task.problem], np.count_nonzero(self._variables.beta)
         return [Report(gap, magnitude, int(steps), int(support), counts[:-1].cumsum())]
 
@@ -178,9 +180,6 @@ class CpuWorkspace:
         if len(self._rows) < len(self._place):
             (places, back), (changed, merged) = distinct(places), distinct(changed)
             delta = np.bincount(merged, delta)
-        if self._cache is None:
-            values = self._sweeper.near if self._sweeper else self._values
-            change = values.multiply(self._rows[places], self._rows[changed], delta)
-        else:
-            change = self._cache.multiply(places, changed, delta)
+        values = self._sweeper.near if self._sweeper else self._values
+        change = values.multiply(self._rows[places], self._rows[changed], delta)
         self._variables.f[targets] += change[back]

@@ -8,13 +8,13 @@ import numpy as np
 
 from gpusvm.backends import reference
 from gpusvm.backends.cuda import sweeps
-from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.linear import CudaDesign
 from gpusvm.backends.cuda.logistic import logistic_pass
 from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.products import multiply
+from gpusvm.backends.cuda.shard import CudaShard, StreamedShard
 from gpusvm.backends.cuda.shared import SharedRows
 from gpusvm.backends.cuda.streaming import StreamedWorkspace
 from gpusvm.backends.cuda.tuning import WARP
@@ -65,6 +65,11 @@ class CudaBackend:
             shared = SharedRows(self._device, X, cache_bytes)
         return CudaMatrix(shared, kernel)
 
+    def shard_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> "CudaMatrix":
+        shared = SharedRows(self._device, X, cache_bytes)
+        shared.has_visitors = True
+        return CudaMatrix(shared, kernel)
+
     def evaluator(self, expansion: Expansion, precision: Precision) -> CudaEvaluator:
         return CudaEvaluator(self._device, expansion, precision)
 
@@ -75,11 +80,6 @@ class CudaBackend:
             return logistic_pass(self._device, offsets, values, first, targets)
         except MemoryError:  # stored kernel values may have filled the card
             return reference.logistic_pass(offsets, values, first, targets)
-
-    def resident(self, X: Matrix) -> Matrix:
-        if not isinstance(X, np.ndarray) or X.nbytes > self._device.free_bytes() // 2:
-            return X
-        return CudaArray(self._device, self._device.upload(X), (X.shape[0], X.shape[1]))
 
     def linear_design(self, X: Matrix, bias: float) -> CudaDesign:
         self._device.reserve(X.shape[0] * bytes_per_point(X, np.float64), job=X.shape)
@@ -127,7 +127,21 @@ class CudaMatrix:
             problems = problems[len(space.problems) :]
             del space
 
-    def _open(self, state: State, problems: Array, real: Precision) -> CudaWorkspace:
+    def open_shard(self, state: State, precision: Precision, n_keys: int) -> CudaShard:
+        kinds = CudaShard, StreamedShard
+        space = self._shared.retrying(partial(self._open, state, np.arange(1), precision, *kinds))
+        assert isinstance(space, CudaShard)
+        space.prepare_visitors = partial(self._shared.prepare_visitors, self._kernel, precision)
+        return space
+
+    def _open(
+        self,
+        state: State,
+        problems: Array,
+        real: Precision,
+        resident: type[CudaWorkspace] = CudaWorkspace,
+        streamed: type[StreamedWorkspace] = StreamedWorkspace,
+    ) -> CudaWorkspace:
         """On as many of the problems as fit."""
         shared, sizes = self._shared, state.batch.sizes[problems]
         wanted = shared.device.tuning.working_set_for(len(problems), real)
@@ -135,7 +149,7 @@ class CudaMatrix:
         if not shared.holds(self._kernel, real):
             wanted = min(wanted, max(shared.rows_within_room(real) // (2 * WARP), 1) * WARP)
             q = self._fitting(wanted, real)
-            return StreamedWorkspace(shared, self._kernel, real, state, problems[:1], q)
+            return streamed(shared, self._kernel, real, state, problems[:1], q)
         values, sweeping = shared.values_for(self._kernel, real, sizes, wanted)
         q = self._fitting(wanted, real)
         fixed = q * q * np.dtype(real).itemsize + 8 * values.weights_per_job
@@ -144,7 +158,7 @@ class CudaMatrix:
             prices, each = sweeping.prices, each + sweeps.BYTES_PER_VARIABLE
             budget -= prices.most_blocks * prices.largest_block**2 * np.dtype(real).itemsize
         wave = problems[next(launch_waves(fixed + sizes * each, budget))]
-        return CudaWorkspace(shared.device, values, state, wave, q, sweeping)
+        return resident(shared.device, values, state, wave, q, sweeping)
 
     def _fitting(self, q: int, real: Precision) -> int:
         """That working set, or the largest whose block is within the budget."""

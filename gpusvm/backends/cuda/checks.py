@@ -22,6 +22,7 @@ from gpusvm.backends.cuda.neighbours import neighbourhoods_of, placed_near
 from gpusvm.backends.cuda.points import THREADS, PlacedRows, Points, total_rows
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.readout import start_readout
+from gpusvm.backends.cuda.shard import CudaShard
 from gpusvm.backends.cuda.sweeps import Sweeping
 from gpusvm.backends.cuda.tuning import CHUNK, Tile
 from gpusvm.backends.cuda.values import (
@@ -94,6 +95,12 @@ def _split(device: Device, variant: Variant) -> None:
     placed = PlacedRows(device, X.astype(variant.source))
     points = placed.prepare(origin, np.float32, picks, variant.tile)
     _assert_same_points(device, points, _points(device, X[picks] - origin, points.variant))
+    X[1:] = np.rint(X[1:] * 64) / 64
+    placed = PlacedRows(device, X.astype(variant.source))
+    points = placed.prepare(0 * origin, np.float32, None, variant.tile, unit=1 / 64)
+    halves = device.download(points.values).view(np.float16).reshape(len(X), -1)
+    assert_array_equal(halves[1:, : X.shape[1]], X[1:] * 64, "wrong whole numbers")
+    assert_array_equal(np.flatnonzero(device.download(points.norms) < 0), [0], "wrong misfits")
 
 
 @_checks("select.cu")
@@ -112,6 +119,10 @@ def _gram(device: Device, variant: Variant) -> None:
     for kernel, X, size in _kernels(variant):
         points = _points(device, X, variant, kernel.term)
         _check_blocks(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+    if variant.layout == "SPLIT":
+        X = _rows("SPLIT").astype(np.float16).astype(np.float64)
+        points = _high_only(device, X, variant)
+        _check_blocks(device, ComputedValues(device, _RBF, points), _table(_RBF, X), 20)
 
 
 @_checks("solve.cu")
@@ -329,6 +340,19 @@ def _slices(device: Device, variant: Variant) -> None:
     assert_allclose(np.concatenate(found), np.concatenate(expected), 1e-12, err_msg="wrong sums")
 
 
+@_checks("shard.cu")
+def _shard(device: Device, variant: Variant) -> None:
+    state, q = _state([300]), 64
+    space = CudaShard(device, _NoValues(device, variant.real), state, np.arange(1), q)
+    space.assign([Task(0, 300, q, _GOAL, 10**5)])
+    held = np.arange(0, 300, 9, dtype=np.int32)[: q // 2]
+    device.write(space.values["members"], np.append(np.full(q // 2, -1, np.int32), held))
+    assert_array_equal(space.working_set(), held, "wrong members")
+    space.move(held, held / 7, 5)
+    assert_array_equal(space.read(held), (held / 7, state.f[held]), "wrong variables")
+    assert_array_equal(np.flatnonzero(device.download(space.values["held"])), held, "wrong held")
+
+
 @_checks("twins.cu")
 def _twins(device: Device, variant: Variant) -> None:
     order = np.random.default_rng(0).permutation(400).astype(np.int32)
@@ -404,6 +428,13 @@ def _points(device: Device, X: Array, variant: Variant, term: int = PRODUCT) -> 
     high = scaled.astype(np.float16)
     values = device.upload(np.c_[high, (scaled - high).astype(np.float16)].view(np.uint32))
     return Points(values, norms, X.shape[1], "SPLIT", variant.tile, device.upload(scales))
+
+
+def _high_only(device: Device, X: Array, variant: Variant) -> Points:
+    """Of float16 numbers."""
+    halves = np.pad(X, ((0, 0), (0, -X.shape[1] % (2 * CHUNK)))).astype(np.float16)
+    values, scales = map(device.upload, (halves.view(np.uint32), np.ones(len(X), np.float32)))
+    return _points(device, X, variant)._replace(values=values, scales=scales, high_only=True)
 
 
 def _assert_same_points(device: Device, found: Points, expected: Points) -> None:

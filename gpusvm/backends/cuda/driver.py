@@ -202,6 +202,12 @@ def open_device(index: int | None) -> Device:
     return device
 
 
+def device_count() -> int:
+    """Of the GPUs that this process can see. Raises if there is none."""
+    open_device(0)
+    return int(_import_cupy().cuda.runtime.getDeviceCount())
+
+
 def _import_cupy() -> Any:
     if not _opened:
         folder = _cache_folder()

@@ -60,10 +60,7 @@ def for_tensor_prediction(tile: Tile) -> list[Program]:
 
 
 def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Program]:
-    """With default parameters: a "fit", one on a "table", linear "passes", or a "prediction".
-
-    A cluster's "shard" counts as a fit.
-    """
+    """With default parameters: a "fit", one on a "table", linear "passes", or a "prediction"."""
     kernel = Kernel(PRECOMPUTED if kind == "table" else RBF)
     if kind == "passes":
         return _on(X, np.float64, None, "linear.cu", "residuals.cu")

@@ -9,12 +9,14 @@ from scipy.sparse import issparse
 from gpusvm.backends.cuda.device import Buffer, Device
 from gpusvm.backends.cuda.programs import Variant
 from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
-from gpusvm.core.arrays import Array, Precision, round_up
+from gpusvm.core.arrays import Array, Precision, round_up, spread
 from gpusvm.core.data import Matrix, float_type, listed_rows
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT, Kernel
+from gpusvm.core.whole_numbers import ROUNDINGS, unit_of
 
 THREADS = 256
 _STRETCH_BYTES = 1 << 26
+_SAMPLE = 63  # rows
 _FEW_FEATURES = 8  # up to here, plain FMA costs no more than the kernel function
 
 
@@ -29,6 +31,7 @@ class Points(NamedTuple):
     scales: Buffer | None = None
     features: Buffer | None = None
     starts: Buffer | None = None
+    high_only: bool = False
 
     @property
     def variant(self) -> Variant:
@@ -84,8 +87,12 @@ class PlacedRows:
         picks: Array | None = None,
         tensor_tile: Tile | None = None,
         term: int = PRODUCT,
+        unit: float | None = None,
     ) -> Points:
-        """The picked rows, or all. Sparse rows are never moved to the origin."""
+        """The picked rows, or all. Sparse rows are never moved to the origin.
+
+        With a ``unit``, which may be zero, tensor cores get high halves only. See split.cu.
+        """
         device, X, width = self._device, self._X, self._X.shape[1]
         if issparse(X):
             arrays = listed_rows(X if picks is None else X[picks], real, NORM_POWERS[term])
@@ -97,16 +104,34 @@ class PlacedRows:
         if tensor_tile is None:
             kernel, points = "prepare", Points(device.empty(n_rows * width, real), norms, width)
         else:
-            values = device.empty(n_rows * round_up(width, CHUNK), np.uint32)
+            words = round_up(width if unit is None else -(-width // 2), CHUNK)
+            values = device.empty(n_rows * words, np.uint32)
             scales = device.empty(n_rows, real)
             kernel, points = "split", Points(values, norms, width, "SPLIT", tensor_tile, scales)
+            points = points._replace(high_only=unit is not None)
         arguments = {**points._asdict(), "origin": device.upload(origin), "term": term}
+        arguments |= {"unit": unit or 0.0, "tolerance": ROUNDINGS * np.finfo(np.float32).eps}
         for first, data, places in self._stretches(picks):
             given = {**arguments, "data": data, "first": first, "n_rows": len(places)}
             given["picks"] = device.upload(places.astype(np.int32))
             variant = Variant(real, data.dtype.type)
             device.launch(kernel, (warp_grid(len(places)), 1), THREADS, given, variant)
         return points
+
+    def prepare_high_only(self, origin: Array, tile: Tile) -> Points | None:
+        """All rows for tensor cores, if they are whole numbers or float16 numbers."""
+        sample = self._X[spread(self._X.shape[0], _SAMPLE)]
+        if (unit := unit_of(sample - origin)) is None:
+            with np.errstate(over="ignore"):
+                are_halves = (sample == sample.astype(np.float16)).all()
+                # Moving them would add bits, so they must be about centred as they are.
+                if not (
+                    are_halves and np.square(sample).sum() < 2 * np.square(sample - origin).sum()
+                ):
+                    return None
+            origin, unit = 0 * origin, 0.0
+        points = self.prepare(origin, np.float32, None, tile, unit=unit)
+        return points if self._device.download(points.norms).min() >= 0 else None
 
     def _stretches(self, picks: Array) -> Iterator[tuple[int, Buffer, Array]]:
         """Where each stretch of the picks starts, data that holds its rows, and where they are."""

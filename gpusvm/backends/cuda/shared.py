@@ -20,10 +20,11 @@ from gpusvm.backends.cuda.points import (
     total_rows,
 )
 from gpusvm.backends.cuda.sweeps import Sweeping
-from gpusvm.backends.cuda.tuning import STEP_CYCLES, STORED_VALUE_CYCLES, WARP, value_cycles
+from gpusvm.backends.cuda.tuning import CHUNK, STEP_CYCLES, STORED_VALUE_CYCLES, WARP, value_cycles
 from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoods
+from gpusvm.backends.storage_plan import Demand, Storage, plan_storage
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix, row_totals
 from gpusvm.core.kernel import PRODUCT, Kernel
@@ -34,8 +35,6 @@ _STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
 _SWEEP_SHARE = 1 / 2  # of what is left of it, for the blocks of a sweep
 _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
 
-# From so many dense features on, an inner product is expected to cost more than reading it.
-_COSTLY_ON_TENSOR_CORES, _COSTLY_BY_FMA = 256, 64
 _OTHER_TERM_COST = 4  # in instructions, where a product takes one
 
 
@@ -55,6 +54,7 @@ class SharedRows:
     def __init__(self, device: Device, X: Matrix, cache_bytes: int | None) -> None:
         self.device, self.X, self._cache_bytes = device, X, cache_bytes
         self.serves_many = False  # set once it is known that many problems will come
+        self.has_visitors = False  # set for a shard, whose columns are mostly not its own rows
         self._share = _SHARE_OF_FREE
         self._placed: PlacedRows | None = None
         self._norms: dict[tuple[bool, int], Array] = {}  # centred or not, and by term
@@ -127,10 +127,19 @@ class SharedRows:
         form = self._form(kernel, real)
         if form.centred not in self._origins:
             self._origins[form.centred] = kernel.origin(self.X)
+        placed, origin = self._place(kernel.is_table), self._origins[form.centred]
         tile = self.device.tuning.tensor_tile if form.split else None
-        return self._place(kernel.is_table).prepare(
-            self._origins[form.centred], real, picks, tile, form.term
-        )
+        # Up to one chunk of features, the kernel function costs more than the products.
+        tries = picks is None and self.X.shape[1] > CHUNK and not self.has_visitors
+        high_only = placed.prepare_high_only(origin, tile) if tile and tries else None
+        return high_only or placed.prepare(origin, real, picks, tile, form.term)
+
+    def prepare_visitors(self, kernel: Kernel, real: Precision, X: Matrix) -> Points:
+        """Other rows, in the form of the points that it holds."""
+        form = self._form(kernel, real)
+        tile = self.device.tuning.tensor_tile if form.split else None
+        origin = self._origins[form.centred]
+        return PlacedRows(self.device, X).prepare(origin, real, None, tile, form.term)
 
     def at_hand(self, kernel: Kernel, real: Precision) -> Values | None:
         """The values, if they need nothing that is not on the device already."""
@@ -152,7 +161,9 @@ class SharedRows:
         form = self._form(kernel, real)
         if not kernel.is_table:
             points = self._all_points(kernel, real)
-            if self.device.tuning.stores_rows and not self._by_sums(kernel, real):
+            if self.device.tuning.stores_rows and not (
+                self._by_sums(kernel, real) or self.has_visitors
+            ):
                 self._provide_store(kernel, points, sizes, q)
         tile, stored = self.device.tuning.tensor_tile if form.split else None, form in self._stores
         programs = first_use.for_rounds(self.X, kernel, real, tile, stored)
@@ -170,9 +181,8 @@ class SharedRows:
         if not (has_neighbourhoods(kernel) and sizes.max() > max(LEAST_ROWS, 2 * q)):
             return None
         form, card, side = self._form(kernel, real), self.device.card, min(q, BLOCK)
-        store, points = self._stores.get(form), self._points[form]
-        terms = points.values.size / points.norms.size
-        cycles = 0 if store and store.whole else value_cycles(card, points.layout, real, terms)
+        store = self._stores.get(form)
+        cycles = 0 if store and store.whole else self._value_cycles(form)
         cycles += STORED_VALUE_CYCLES if store else 0  # more blocks bring rows that a cache lacks
         values = card.multiprocessors * STEP_CYCLES / cycles
         room = int(self.budget() * _SWEEP_SHARE) // (side * side * np.dtype(real).itemsize)
@@ -204,32 +214,34 @@ class SharedRows:
         return self._points[form]
 
     def _provide_store(self, kernel: Kernel, points: Points, sizes: Array, q: int) -> None:
-        """A whole table once the problems would cover it, and else a cache if they take rounds."""
         real, n_rows = points.variant.real, self.X.shape[0]
         form = self._form(kernel, real)
         self._demand[form] += int(sizes @ sizes)
-        least_features = _COSTLY_ON_TENSOR_CORES if form.split else _COSTLY_BY_FMA
-        features = points.n_features * (1 if form.term == PRODUCT else _OTHER_TERM_COST)
-        costly = issparse(self.X) or features >= least_features
         # Tensor cores are so fast that one batch of problems would not repay a whole table.
-        many = self.serves_many or (costly and len(sizes) > 1 and not form.split)
-        covered = many and self._demand[form] >= n_rows**2
+        many = self.serves_many or (len(sizes) > 1 and not form.split)
+        working_set, is_local = q * int(sizes.max() > q), self.neighbours.is_local(kernel)
+        demand = Demand(n_rows, self._demand[form] * many, working_set, is_local)
+        costs = self._value_cycles(form), STORED_VALUE_CYCLES * np.dtype(real).itemsize / 4
 
         if (store := self._stores.get(form)) is not None:
-            if store.whole or not covered or store.capacity < n_rows:
+            if store.whole or plan_storage(demand, store.capacity, *costs) is not Storage.ALL:
                 return
             del store, self._stores[form]
         lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
-        whole = covered and lines == n_rows
-        caches = costly and sizes.max() > q and lines >= min(2 * q, n_rows)
-        if whole or (caches and not self.neighbours.is_local(kernel)):  # skipping saves more
+        if (plan := plan_storage(demand, lines, *costs)) is not Storage.NOTHING:
             if not self.device.may_use(first_use.for_stored_rows(points.variant)):
                 return
             # The table and the workspace come from the driver in one piece.
             values = (lines + 8) * (n_rows + WARP) + len(sizes) * q * q
             needs = values * np.dtype(real).itemsize + int(sizes.sum()) * BYTES_PER_VARIABLE
             self.device.reserve(min(needs, self.budget()))
-            self._stores[form] = RowCache(self.device, kernel, points, lines, whole)
+            self._stores[form] = RowCache(self.device, kernel, points, lines, plan is Storage.ALL)
+
+    def _value_cycles(self, form: Form) -> float:
+        points = self._points[form]
+        terms = points.values.size / points.norms.size
+        terms *= 1 if form.term == PRODUCT else _OTHER_TERM_COST
+        return value_cycles(self.device.card, points.layout, form.real, terms)
 
     def _by_sums(self, kernel: Kernel, real: Precision) -> bool:
         """Whether w beats stored rows: it is quick for dense rows, and more exact in float64."""

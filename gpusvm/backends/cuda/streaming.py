@@ -12,12 +12,15 @@ import numpy as np
 
 from gpusvm.backends.cuda.cache import NO_CACHE
 from gpusvm.backends.cuda.device import Launch
+from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.products import multiply
 from gpusvm.backends.cuda.shared import SharedRows
 from gpusvm.backends.cuda.values import Arguments, ComputedValues, Jobs, Values, weights_per_job
 from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.protocol import Level, Product, Task
 from gpusvm.core.arrays import Array, Precision, distinct
+from gpusvm.core.data import Matrix
+from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
 
@@ -122,8 +125,21 @@ class _StreamedValues:
         changed, delta = (self._download(values[name], n_columns) for name in ("changed", "delta"))
         rows, places = distinct(self._rows[targets])  # in the order of the file, if it is one
         (change,) = multiply(self._shared, self._kernel, [Product(rows, changed, delta)], self.real)
+        self._add_to_f(values, targets, change[places])
+
+    def add(self, values: Arguments, vectors: Matrix, weights: Array, stretch: slice) -> None:
+        """As ShardWorkspace.add."""
+        shared, targets = self._shared, self._download(values["order"], stretch.stop)[stretch]
+        (rows, places), each = distinct(self._rows[targets]), np.arange(len(weights))
+        expansion = Expansion(self._kernel, vectors, 1, each, 0 * each, weights)
+        evaluate = CudaEvaluator(shared.device, expansion, self.real)
+        step = max(shared.rows_within_room(self.real), 1)
+        parts = [evaluate(shared.X[rows[k : k + step]]) for k in range(0, len(rows), step)]
+        self._add_to_f(values, targets, np.concatenate(parts)[places, 0])
+
+    def _add_to_f(self, values: Arguments, targets: Array, change: Array) -> None:
         f = self._download(values["f"])
-        f[targets] += change[places]
+        f[targets] += change
         self._shared.device.write(values["f"], f)
 
     def _values_of(self, variables: Array) -> _ActiveValues:

@@ -194,7 +194,15 @@ class ComputedValues:
             grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
             project = device.bind("project", grid, THREADS, values, points.variant)
             return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
-        return bind_update(device, "update", points.tile, points.variant, values, jobs, self.near)
+        return self.update_by(points, values, jobs, self.near)
+
+    def update_by(
+        self, columns: Points, values: Arguments, jobs: Jobs, near: Near | None = None
+    ) -> list[Launch]:
+        """In tiles, where ``changed`` counts among these points."""
+        points, along = self._points, {f"column_{k}": v for k, v in columns._asdict().items()}
+        values = {**values, **self._own, **along}
+        return bind_update(self._device, "update", points.tile, points.variant, values, jobs, near)
 
     def _stored(self, cache: RowCache) -> TableValues:
         stored = cache.table, cache.pitch, self._points.norms

@@ -16,7 +16,7 @@ from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.sweeps import CudaSweeper, Sweeping
 from gpusvm.backends.cuda.tuning import BOX_BYTES, IN_A_CYCLE, ORDINARY, SOLVE_ITEMS, WARP
 from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
-from gpusvm.backends.protocol import Level, Report, Task
+from gpusvm.backends.protocol import Combine, Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, round_up
 from gpusvm.core.problem import Batch, State
 
@@ -170,16 +170,26 @@ class CudaWorkspace:
             self._updates = self._pair_up(problems, [0] * len(active), active, columns)
         self._step("update", self._bind_update)
 
-    def report(self) -> list[Report]:
+    def report(self, combine: Combine | None = None) -> list[Report]:
         grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
         threads = THREADS if self._parts > 1 else _threads_for(most_active, THREADS)
-        kernels, self._sweep, self._has_swept = ("find_extremes", "count_bands"), None, False
-        self._step("report", lambda: [self._bind(each, grid, threads) for each in kernels])
+        self._sweep, self._has_swept = None, False
+        self._step("extremes", lambda: [self._bind("find_extremes", grid, threads)])
+        if combine:
+            self._combine_extremes(combine)
+        self._step("bands", lambda: [self._bind("count_bands", grid, threads)])
         reports = self._device.download(self.values["reports"], self._jobs.n_jobs)
         self._steps[self._slots] = reports["steps"]
         columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps", "support"))
         within = reports["counts"].cumsum(axis=1)
         return list(map(Report, *columns, within, reports["best_step"].tolist()))
+
+    def _combine_extremes(self, combine: Combine) -> None:
+        parts = self._device.download(self.values["extremes"]).reshape(-1, self._parts)
+        own = np.column_stack([-parts["rising"].max(axis=1), parts["falling"].max(axis=1)])
+        low, high = combine(own).T
+        parts["rising"], parts["falling"] = -low[:, None], high[:, None]
+        self._device.write(self.values["extremes"], parts.ravel())
 
     def shrink(self, levels: Sequence[Level]) -> None:
         self._launch_on_levels("shrink", levels)
@@ -209,9 +219,12 @@ class CudaWorkspace:
         active = [task.active for task in tasks]
         self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
         self._slots = [self._slot[task.problem] for task in tasks]
+        self._write_tasks()
+
+    def _write_tasks(self) -> None:
         records = [
             (t.goal, t.step_limit, slot, self._first[t.problem], t.active, False)
-            for t, slot in zip(tasks, self._slots, strict=True)
+            for t, slot in zip(self._tasks, self._slots, strict=True)
         ]
         self._device.write(self.values["tasks"], np.array(records, record("Task")))
 

@@ -11,7 +11,7 @@ from gpusvm.backends.memory import ALWAYS_THERE, host_shortfall
 from gpusvm.backends.plain.linear import LARGEST_MATRIX, PlainDesign
 from gpusvm.backends.plain.matrix import PlainMatrix
 from gpusvm.backends.plain.values import Points, blocks, by_products
-from gpusvm.backends.protocol import Backend, Design, Evaluator, KernelMatrix
+from gpusvm.backends.protocol import Backend, Design, Evaluator, KernelMatrix, ShardMatrix
 from gpusvm.core.arrays import Precision
 from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.expansion import Expansion
@@ -41,13 +41,13 @@ class PlainBackend:
             X, kernel, lambda own: first() if own is kernel else first().with_kernel(own)
         )
 
+    def shard_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> ShardMatrix:
+        return self._compiled().shard_matrix(X, kernel, cache_bytes)
+
     def evaluator(self, expansion: Expansion, precision: Precision) -> Evaluator:
         if _serves(expansion.vectors, expansion.kernel):
             return PlainEvaluator(expansion)
         return self._compiled().evaluator(expansion, precision)
-
-    def resident(self, X: Matrix) -> Matrix:
-        return X
 
     def linear_design(self, X: Matrix, bias: float) -> Design:
         if X.shape[1] > LARGEST_MATRIX:

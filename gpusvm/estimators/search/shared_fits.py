@@ -167,7 +167,7 @@ class SharedFits:
                     continue
                 shape = len(self._trials[k].train), self._rows.shape[1]
                 model._judge(fit)
-                model._adopt(fit, solver.kernel, shape, self._solvers.backend.name)
+                model._adopt(fit, solver.kernel, shape, self._solvers.device_name)
                 inputs = self._inputs(model, fit, setting, self._trials[k].wanted)
                 chain.last = fit if chain.waiting else None
                 with self._lock:

@@ -1,1 +1,0 @@
-"""The backend for rows that lie on the workers of a Dask cluster."""
