@@ -220,7 +220,7 @@ class _View:
         return support if not vectors.size or np.allclose(rows, vectors) else None
 
     def support_vectors(self, points: Array) -> Array | None:
-        """In the space of the points, if they can be placed there."""
+        """Return the support vectors in the space of the points, if they can be placed there."""
         if not self._transformers and getattr(self.last, "support_vectors_", np.empty(0)).size:
             return as_dense(self.last.support_vectors_)
         support = self.support_rows(points)
@@ -233,7 +233,7 @@ def _has_margin(model: Any) -> bool:
 
 
 def _leads(view: _View, points: Array) -> list[Array]:
-    """For each class, by how much it beats its nearest rival: 1 on its margin."""
+    """Return by how much each class beats its nearest rival, which is 1 on its margin."""
     model = copy(view.last)
     model.decision_function_shape = "ovo"
     values = model.decision_function(view.transform(points))

@@ -72,7 +72,7 @@ def _repays_a_gpu(work: float) -> bool:
 
 
 def _seconds_in_numpy(kind: str, X: Matrix, columns: float) -> float:
-    """Roughly."""
+    """Estimate how long the job would take without the compiled loops."""
     entries = X.size * (_SPARSE_ENTRY_COST if issparse(X) else 1)
     values = 0 if kind == "passes" else X.shape[0]
     return (entries * _NUMPY_TERM_SECONDS + values * _NUMPY_VALUE_SECONDS) * columns
@@ -81,7 +81,9 @@ def _seconds_in_numpy(kind: str, X: Matrix, columns: float) -> float:
 def backend_to_fit(
     X: Matrix, device: str, columns: float, is_table: bool = False, may_stream: bool = False
 ) -> Backend:
-    """As backend_for, once it is known to have room. "auto" leaves a GPU that has none.
+    """Choose a backend as backend_for does, and check that it has the memory for a fit.
+
+    With "auto", a GPU that is too small gives way to the CPU.
 
     A fit that ``may_stream`` uses a kernel matrix, whose rows need not all be on the GPU at once.
     """

@@ -49,25 +49,28 @@ class Sweep(NamedTuple):
     stop: float  # the gap at which a block has nothing more to gain
 
     def edges(self, active: int) -> Array:
-        """(blocks, 2): where each of this round's stretches starts and ends in the tour."""
+        """Return (blocks, 2): where each of this round's stretches starts and ends in the tour."""
         own = np.arange(self.part, self.stretches, self.parts)
         return np.column_stack([own, own + 1]) * active // self.stretches
 
     def at(self, turn: int) -> "Sweep | None":
-        """For the round with this number; None if that is to be an ordinary one."""
+        """Return the sweep for the round with this number, or None if that is an ordinary round."""
         cycle, place = divmod(turn, CYCLE)
         tour, part = divmod(cycle * (CYCLE - 1) + place, self.parts)
         return self._replace(tour=tour + 1, part=part) if place < CYCLE - 1 else None
 
 
 def stretches_of(active: int, prices: Prices) -> int:
-    """If nothing limits them. Long ones choose their blocks better, but idle solvers halve them."""
+    """Return how many stretches are wanted, before any limit.
+
+    Long ones choose their blocks better, but they are halved to keep idle solvers busy.
+    """
     long = active / (_STRETCH_PER_BLOCK * min(BLOCK, prices.largest_block))
     return max(math.ceil(max(long, min(2 * long, prices.solvers))), 2)
 
 
 def sweep_for(prices: Prices, active: int, gap: float, limit: float) -> Sweep | None:
-    """With at most ``limit`` stretches; or None if ordinary rounds are cheaper.
+    """Plan a sweep of at most ``limit`` stretches, or return None if ordinary rounds are cheaper.
 
     Blocks that overlap in what they change repeat each other's work. So there are no more of them
     than make a round's update last as long as its steps.
@@ -82,7 +85,7 @@ def sweep_for(prices: Prices, active: int, gap: float, limit: float) -> Sweep | 
 
 
 def next_limit(limit: float, sweep: Sweep | None, best_step: float) -> float:
-    """On the number of stretches, from how far the last rounds' blocks could go together."""
+    """Return the next limit on the stretches, from how far the last blocks could step together."""
     if best_step > _CLEAR:
         return max(limit, 2 * sweep.stretches if sweep else 2)
     return sweep.stretches / 2 if sweep and best_step < _CLASHING else limit

@@ -134,7 +134,7 @@ class ShardWorkspace(Workspace, Protocol):
         """The variables that ``select`` has chosen."""
 
     def read(self, variables: Array) -> tuple[Array, Array]:
-        """Their β and f."""
+        """Return the β and the f of these variables."""
 
     def move(self, variables: Array, beta: Array, steps: int) -> None:
         """Give the working set this β, which was found elsewhere in so many steps. f stays."""
@@ -148,14 +148,17 @@ class ShardWorkspace(Workspace, Protocol):
 
 class ShardMatrix(Protocol):
     def open_shard(self, state: State, precision: Precision, n_keys: int) -> ShardWorkspace:
-        """For a state of one problem, with nothing unapplied."""
+        """Open a workspace on a state of one problem that has nothing unapplied.
+
+        The keys of visiting vectors will be below ``n_keys``.
+        """
 
 
 class KernelMatrix(Protocol):
     """A kernel over the rows of one data set."""
 
     def with_kernel(self, kernel: Kernel) -> "KernelMatrix":
-        """The same rows under this kernel, for many problems.
+        """Return a matrix of the same rows under this kernel, for many problems.
 
         All matrices that come from one share its prepared rows and, if the budget allows, one
         table of inner products.
@@ -164,7 +167,8 @@ class KernelMatrix(Protocol):
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
     ) -> list[Array]:
-        """Each product as float64 sums, of kernel values that have at least this precision."""
+        """Compute each product as float64 sums, of kernel values that have at least this precision.
+        """
 
     def solve_whole(
         self, state: State, problems: Array, precision: Precision, goals: Array, step_limits: Array
@@ -199,7 +203,7 @@ Solving = Generator[Reply, Any, None]
 
 
 def run_alone(solving: Solving) -> None:
-    """For a backend whose calls give their results at once."""
+    """Run one linear problem to its end, on a backend whose calls give their results at once."""
     result = None
     with suppress(StopIteration):
         while True:
@@ -207,7 +211,9 @@ def run_alone(solving: Solving) -> None:
 
 
 class Line(NamedTuple):
-    """Of ½|w + step · direction|², and of the whole objective at a step of zero."""
+    """What a line search needs to know of ½|w + step · direction|², and the objective's first
+    slope.
+    """
 
     along: float  # w · direction
     length: float  # direction · direction
@@ -283,10 +289,11 @@ class Backend(Protocol):
         """Why a fit on X would not fit in this device's memory, if it would not."""
 
     def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
-        """Of rows whose kernel matrix, with the same ``cache_bytes``, is to follow."""
+        """Measure rows whose kernel matrix, with the same ``cache_bytes``, will be asked for next.
+        """
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
-        """With no ``cache_bytes`` the backend chooses."""
+        """Prepare X for solving. If ``cache_bytes`` is None, the backend chooses its own budget."""
 
     def shard_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> ShardMatrix: ...
 

@@ -195,8 +195,9 @@ def evaluate(expansion: Expansion, X: Array) -> Array:
 def logistic_pass(
     offsets: Array, values: Array, first: Array, targets: Array
 ) -> Callable[[Array, Array], Array]:
-    """From each problem's A and B to (problems, 6): Platt's loss, its derivatives by A and B, and
-    its second derivatives by AA, AB and BB."""
+    """Return a function from each problem's A and B to (problems, 6): Platt's loss, its derivatives
+    by A and B, and its second derivatives by AA, AB and BB.
+    """
     problem = np.repeat(np.arange(len(targets)), np.diff(offsets))
     target = targets[problem, first.astype(int)]
 
@@ -213,7 +214,9 @@ def logistic_pass(
 def linear_rows(
     loss: Loss, z: Array, targets: Array, anchors: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """For each row at unit cost: β, whether the loss curves there, the true loss, and the gap."""
+    """Return, for each row at unit cost: β, whether the loss curves there, the true loss, and the
+    gap.
+    """
     lower = np.where(loss.one_sided & (targets > 0), 0, -1 if loss.kinked else -np.inf)
     upper = np.where(loss.one_sided & (targets < 0), 0, 1 if loss.kinked else np.inf)
     residual = targets - z

@@ -57,7 +57,10 @@ def thread_count() -> int:
 
 @contextmanager
 def allowing_threads(count: int) -> Iterator[None]:
-    """For calls from this thread. Dask limits BLAS to one thread, whatever its worker has."""
+    """Let calls from this thread use so many threads.
+
+    Dask limits BLAS to one, whatever its worker has.
+    """
     _local.allowed = count
     try:
         yield
@@ -73,8 +76,11 @@ class _Held:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For many short calls. BLAS's threads spin while they wait for each other, which beside other
-    work makes such calls many times slower. Long products can go through ``share`` meanwhile."""
+    """Hold BLAS to one thread, for a stretch of many short calls.
+
+    Its threads spin while they wait for each other, which beside other work makes such calls many
+    times slower. Long products can go through ``in_parallel`` meanwhile.
+    """
     libraries = _limits()[1].lib_controllers
     with _Held.lock:
         if not _Held.holders:
@@ -93,7 +99,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def free_threads() -> int:
-    """Those that a call made here may use: one, inside a piece of a shared job."""
+    """Return how many threads a call made here may use. Inside parallel work, that is one."""
     return thread_count() if _job() is None else 1
 
 

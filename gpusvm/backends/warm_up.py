@@ -31,7 +31,10 @@ _local = threading.local()
 
 
 def suits_numpy(seconds: Callable[[], float]) -> bool:
-    """For a job that would take so long there. If so, the loops are compiled meanwhile."""
+    """Decide whether a job that would take so long in NumPy should run there.
+
+    If so, another process starts to compile the loops.
+    """
     global _compiled
     if _compiled:
         return False
@@ -92,7 +95,8 @@ def marker() -> Path | None:
 
 @cache
 def _compile_in_background() -> None:
-    """At most one process does so. It outlives this one, or short scripts would never gain."""
+    """Start the one process that compiles. It outlives this one, or short scripts would never gain.
+    """
     if (path := marker()) is None or getattr(sys, "frozen", False) or not sys.executable:
         return
     lock = path.with_suffix(".compiling")
@@ -115,7 +119,7 @@ def _compile_in_background() -> None:
 
 
 def tell(message: str) -> None:
-    """Only to a person at a terminal."""
+    """Print a notice, but only if a person is at the terminal."""
     with suppress(AttributeError, ValueError):  # there may be no stream, or a closed one
         if sys.stderr.isatty():
             print(message, file=sys.stderr, flush=True)

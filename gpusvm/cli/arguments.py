@@ -130,7 +130,7 @@ def if_used(convert: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def check_used(options: Namespace, name: str, flag: str, is_used: bool) -> None:
-    """For an option that is read by ``if_used``."""
+    """Raise if an option that was read by ``if_used`` is out of range, now that it is used."""
     if isinstance(value := getattr(options, name), Unfit):
         if is_used:
             raise ValueError(f"argument {flag}/--{name}: {value.complaint}")

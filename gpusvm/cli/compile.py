@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
 
 
 def quietly() -> None:
-    """As a background process."""
+    """Compile at the lowest priority, as the background process does."""
     if hasattr(os, "nice"):
         os.nice(_LOWEST_PRIORITY)
     run(Namespace())

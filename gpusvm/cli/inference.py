@@ -58,7 +58,10 @@ def predictions(
 
 
 def decisions(model: Model, X: csr_array, device: str, readout: Readout = PLAIN) -> Array:
-    """In float64, as svm-predict. A feature that only one side has is zero on the other."""
+    """Compute decision values in float64, as svm-predict does.
+
+    A feature that only one side has is zero on the other.
+    """
     if not isinstance(model, LibsvmModel):
         X, n_classes = with_width(X, len(model.w) + 1), len(model.labels)
         outputs = slice(1 if n_classes == 2 else None)  # Crammer and Singer's second mirrors it.

@@ -41,7 +41,7 @@ class LinearTask(Examples):
         self.n_features, self.steps = data.X.shape[1] - 1, 0
 
     def train(self, rows: Array | None = None) -> LinearModel:
-        """On those rows, or on all."""
+        """Train on the given rows, or on all of them."""
         some, options = slice(None) if rows is None else rows, self.options
         X = self.data.X if rows is None else self.data.X[rows]
         X = csr_array((X.data, X.indices - 1, X.indptr), (X.shape[0], max(self.n_features, 1)))
@@ -69,7 +69,11 @@ class LinearTask(Examples):
         return predicted, np.concatenate(weights)
 
     def _by_newton(self, X: csr_array, classes: Array, targets: Array, weights: Array) -> Array:
-        """(features + 1, outputs), like the next two, ending in the bias's weights."""
+        """Train by our own solver.
+
+        Like the next two, it returns (features + 1, outputs) weights, of which the last row is the
+        bias's.
+        """
         options, classifies, n_classes = self.options, self.kind in CLASSIFIERS, classes.max() + 1
         n_problems = 1 if n_classes == 2 else n_classes
         tol = options.tol or (1e-4 if options.solver == SQUARED_TUBE else _TOL)

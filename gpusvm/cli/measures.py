@@ -17,7 +17,9 @@ class Measure:
         self.name = "rate" if self._n_classes else "MSE"
 
     def score(self, values: Array, rows: Array, sigmoids: Array) -> float:
-        """From the (rows, outputs) decision values of those rows, and the model's calibration."""
+        """Score those rows, given their (rows, outputs) decision values and the model's
+        calibration.
+        """
         if self._n_classes:
             winners = Readout(WINNERS, self._n_classes)(values)
             return np.mean(winners == self._examples.classes[rows]).item()

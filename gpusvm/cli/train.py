@@ -105,7 +105,7 @@ def check_model_options(options: Namespace) -> None:
 
 
 def default_output(data_file: str, suffix: str) -> str:
-    """In the current folder, wherever the data is."""
+    """Name the model's file, which goes in the current folder wherever the data is."""
     return ("stdin" if data_file == STANDARD_STREAM else Path(data_file).name) + suffix
 
 

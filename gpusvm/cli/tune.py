@@ -136,7 +136,7 @@ def _powers(text: str) -> list[float]:
 
 
 def _grid(options: Namespace) -> Axes:
-    """In rising order."""
+    """Return the exponents to try, in rising order."""
     if options.svm_type == ONE_CLASS:
         raise ValueError("one_class has no labels to score a search by.")
     grid = {}

@@ -33,7 +33,7 @@ class KnownRows:
         return self.exchange([rows] * len(self.peers), message)
 
     def exchange(self, wanted: Sequence[Array], message: Any = None) -> list[Any]:
-        """The same, with the rows that each worker wants."""
+        """Give each worker the rows that it wants of this one's. Returns everyone's message."""
         outgoing = []
         for sent, rows in zip(self._sent, wanted, strict=True):
             places = self.places[rows]

@@ -131,7 +131,7 @@ class ClusterMatrix:
 
 
 def _by_owner(X: ShardedRows, wanted: list[Array]) -> Iterator[list[Array]]:
-    """For each worker, the rows of its own that each worker wants."""
+    """Yield, for each worker, the rows of its own that each of the workers wants."""
     homes = list(map(X.split, wanted))
     for owner in range(X.n_workers):
         yield [rows[own[owner]] for rows, own in zip(wanted, homes, strict=True)]

@@ -41,7 +41,7 @@ _NO_LIMIT = 1 << 60
 
 
 class Change(NamedTuple):
-    """Of β, by data row."""
+    """A change of β, by data row."""
 
     rows: Array
     delta: Array
@@ -122,7 +122,9 @@ class Part:
         self._move(members, after, 0)
 
     def report(self) -> tuple[Report, Array, Array]:
-        """With the steps that this worker has taken; then the variables that moved, and their β."""
+        """Return this part's report, which counts only the steps taken here, and then the variables
+        that have moved since the last one and their β.
+        """
         if self._space and self._active:
             self._assign()
             before, (self._report,) = self._report.steps, self._space.report(self._widest)
@@ -164,7 +166,7 @@ class Part:
             self._active = level.outer
 
     def finish(self) -> Array:
-        """f."""
+        """Return the f of this worker's variables."""
         if self._space:
             self._space.finish()
         return self._own.f
@@ -203,7 +205,7 @@ class Part:
         return self._known.share(own.rows, own)
 
     def _add(self, changes: list[Change], start: int, stop: int) -> None:
-        """To the f of this stretch of the workspace's order."""
+        """Apply the changes to the f of this stretch of the workspace's order."""
         if not (self._space and changes and start < stop):
             return
         rows, delta = map(np.concatenate, zip(*changes, strict=True))
@@ -221,7 +223,7 @@ class Part:
 
 
 def _as_one(parts: Sequence[State]) -> State:
-    """One problem of all their variables, which starts where they are."""
+    """Join the parts into one problem, which starts where they are."""
     batch = Batch.joined([each.batch for each in parts])
     beta, f = (
         np.concatenate([each.beta for each in parts]),

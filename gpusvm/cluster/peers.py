@@ -27,7 +27,7 @@ class Peers:
         return len(self.channels)
 
     def deliver(self, exchange: int, sender: int, message: Any) -> None:
-        """Any thread may call this."""
+        """Put a message in the inbox. Any thread may call this."""
         with self._arrival:
             self._inbox[exchange, sender] = message
             self._is_abandoned |= exchange == ABANDON

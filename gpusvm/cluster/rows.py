@@ -87,13 +87,13 @@ class ShardedRows:
         self._owners, self._is_by_neighbourhood = owners, True
 
     def split(self, rows: Array) -> list[Array]:
-        """For each worker, the positions in ``rows`` of those that it holds."""
+        """Return, for each worker, the positions in ``rows`` of those that it holds."""
         owners = self._owners[rows]
         counts = np.bincount(owners, minlength=self.n_workers)
         return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts[:-1]))
 
     def __getitem__(self, rows: Array) -> Matrix:
-        """These rows, brought to the client."""
+        """Bring these rows to the client."""
 
         def fetch() -> Matrix:
             homes = self.split(rows)

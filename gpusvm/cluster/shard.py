@@ -122,7 +122,11 @@ class Shard:
     def _solve_working_set(
         self, kernel: Kernel, precision: Precision, state: State, rounds: Rounds
     ) -> None:
-        """As a shard with no peers, since those are solved in one block up to a larger size."""
+        """Solve a joint working set.
+
+        It is opened as a shard with no peers, since those are solved in one block up to a larger
+        size.
+        """
         X, state = self._renumbered(kernel, state)
         matrix = self._backend.shard_matrix(X, kernel, self._cache_bytes)
         rounds(matrix.open_shard(state, precision, X.shape[0]), np.arange(1))

@@ -57,7 +57,7 @@ def pieces(sizes: Array, limit: int) -> Iterator[slice]:
 
 
 def spread(size: int, count: int) -> Array:
-    """Up to ``count`` distinct indices below ``size``, even but with no fixed period."""
+    """Pick up to ``count`` distinct indices below ``size``, evenly but with no fixed period."""
     if size <= count:
         return np.arange(size)
     edges = np.arange(count + 1) * size // count
@@ -65,7 +65,7 @@ def spread(size: int, count: int) -> Array:
 
 
 def padded_to(indices: Array, multiple: int) -> Array:
-    """With the last index repeated until the length is a multiple."""
+    """Repeat the last index until the length is a multiple of ``multiple``."""
     return indices.take(np.arange(round_up(len(indices), multiple)), mode="clip")
 
 

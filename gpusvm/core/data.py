@@ -47,7 +47,7 @@ class DeviceArray(ABC):
 
     @abstractmethod
     def deviation(self) -> float:
-        """See Measures."""
+        """Return the mean distance of the elements from their mean."""
 
     @abstractmethod
     def picked(self, rows: Array) -> "DeviceArray":
@@ -100,7 +100,7 @@ class Measures:
         return float(self._row_totals[1].max())
 
     def variance(self, rows: Array | None = None) -> float:
-        """Of all elements, or of those in the given rows of a host matrix."""
+        """Return the variance of all elements, or of those in the given rows of a host matrix."""
         if isinstance(self.X, DeviceArray):
             return self.X.summary.variance
         totals = self._row_totals if rows is None else self._row_totals[:, rows]
@@ -135,7 +135,9 @@ class Measures:
 
 
 def row_totals(X: Matrix, shift: float) -> Array:
-    """(2, rows): the sums of X - shift and of its squares, in float64 and with no copy of X."""
+    """Return (2, rows): each row's sum of X - shift and of its squares, in float64 and with no copy
+    of X.
+    """
     totals, step = np.empty((2, X.shape[0])), max(_CHUNK // X.shape[1], 1)
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(X) and not shift:
@@ -178,7 +180,7 @@ def _sum_by_row(X: Matrix, values: Array) -> Array:
 
 
 def row_checksums(X: Matrix) -> Array:
-    """One for each row, so that they do not depend on how the rows are chunked or placed."""
+    """Return a checksum of each row, so that none depends on how the rows are chunked or placed."""
     if isinstance(X, DeviceArray | LazyTable):
         X = X.to_host() if isinstance(X, DeviceArray) else X.sample()
     if not sparse.issparse(X):

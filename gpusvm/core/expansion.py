@@ -46,7 +46,7 @@ class Expansion:
         return np.zeros(self.n_outputs) if self.intercepts is None else self.intercepts
 
     def summed_vectors(self) -> Matrix:
-        """(outputs, features): Σ weight · vector.
+        """Return (outputs, features): each output's Σ weight · vector.
 
         On unscaled data the terms nearly cancel. Then the leading bits, whose sums are exact, are
         taken apart from the rest.

@@ -42,7 +42,9 @@ class Neighbourhoods:
     _tours: dict[int, Array] = field(default_factory=dict)
 
     def near(self, kernel: Kernel, precision: Precision, others: Cells) -> Array:
-        """(cells of any rows, own cells): whether the kernel may be above its floor."""
+        """Return a mask, by the cell of any rows and then by own cell, of where the kernel may be
+        above its floor.
+        """
         rounding = max(self.cells.rounding, others.rounding)
         reach = math.sqrt(_SAFETY * -math.log(FLOORS[precision]) / kernel.gamma + rounding)
         with np.errstate(all="ignore"):  # an empty cell is infinitely far from all others
@@ -69,7 +71,10 @@ class Neighbourhoods:
 
 
 def rounding_of(largest_norm: float, longest_sum: int) -> float:
-    """At worst: a squared distance has three sums of rounded rows, and a lead has two distances."""
+    """Bound what float32 does to a lead.
+
+    A squared distance has three sums of rounded rows, and a lead has two distances.
+    """
     return 8 * (longest_sum + 4) * 2.0**-24 * largest_norm
 
 

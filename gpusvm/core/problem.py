@@ -34,7 +34,7 @@ class Batch:
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
-        """All have the same number of groups."""
+        """Lay batches end to end. All must have the same number of groups."""
         if len(batches) == 1:
             return batches[0]
         arrays = {
@@ -64,7 +64,7 @@ class Batch:
         ]
 
     def by_variable(self, values: Array, some: slice, span: slice) -> Array:
-        """(problems, groups) values, repeated for each of the group's variables in one stretch."""
+        """Repeat (problems, groups) values for each of the group's variables in one stretch."""
         first = np.repeat(values[some, 0], self.sizes[some])
         if self.n_groups == 1:
             return first
@@ -83,7 +83,7 @@ class Batch:
         return joined_ranges(self.offsets[problems], self.sizes[problems])
 
     def sums(self, beta: Array) -> Array:
-        """(problems, groups)."""
+        """Return the (problems, groups) sums of β."""
         groups = [beta] if self.n_groups == 1 else [beta * (self.group == g) for g in (0, 1)]
         return np.column_stack([np.add.reduceat(each, self.offsets[:-1]) for each in groups])
 
@@ -139,7 +139,7 @@ class State:
     errors: Array  # (problems,) the worst error that a float64 check has found in f
 
     def part(self, problems: slice) -> "State":
-        """Some consecutive problems, as views of these arrays."""
+        """Return some consecutive problems, as views of these arrays."""
         batch, edges = self.batch, self.batch.offsets[problems.start : problems.stop + 1]
         span = slice(edges[0], edges[-1])
         own = {name: getattr(batch, name)[span] for name in _BY_VARIABLE}

@@ -64,14 +64,17 @@ def in_one_piece(value: Any) -> Any:
 
 
 def blocks_of(value: Any) -> Any:
-    """As nested lists of delayed values. Optimising would give X and y each its own copy of the
-    steps that they share, and after a random one their rows would not line up."""
+    """Return the chunks as nested lists of delayed values.
+
+    Optimising would give X and y each its own copy of the steps that they have in common, and after
+    a random one their rows would not match.
+    """
     blocks = value.to_delayed(optimize_graph=False)
     return blocks if is_table(value) else blocks.tolist()
 
 
 def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
-    """The same method of a model, but giving a Dask array for Dask input."""
+    """Wrap a model's method so that it gives a Dask array for Dask input."""
 
     @wraps(method)
     def lazy_method(self: Any, X: Any) -> Any:

@@ -27,7 +27,8 @@ def assemble(
 
 
 def kernel_machine_type(model: object) -> int | None:
-    """Its place in KERNEL_MACHINES, if its fitted arrays are those of one of them."""
+    """Return the model's place in KERNEL_MACHINES, if its fitted arrays are those of one of them.
+    """
     if isinstance(model, StepwiseClassifier):
         return KERNEL_MACHINES.index(SVC)
     return next((k for k, kind in enumerate(KERNEL_MACHINES) if isinstance(model, kind)), None)

@@ -144,7 +144,7 @@ class KernelMachine(FittedMachine):
         return nullcontext((rows, targets, sample_weight))
 
     def _make_solver(self, rows: Matrix, settings: Settings, n_fits: int) -> tuple[Solver, str]:
-        """With the name of its device."""
+        """Return the solver for these rows, and the name of its device."""
         parameters = self._kernel_parameters()
         with naming_bad_values(self, rows):
             return make_solver(rows, parameters, settings, self.device, n_fits)

@@ -43,7 +43,7 @@ def tables_to_predict(
 
 
 def _taken(X: Any, rows: Array) -> Any:
-    """These rows of an array, a sparse matrix, a table or a list, in the same form."""
+    """Take these rows of an array, a sparse matrix, a data frame or a list, in the same form."""
     return X[rows] if hasattr(X, "__dlpack_device__") else _safe_indexing(X, rows)
 
 

@@ -219,7 +219,10 @@ def _with_int32(matrix: Any) -> Any:
 
 
 def _every_entry(values: Array) -> Any:
-    """With its zeros stored: scikit-learn hands LIBSVM the matrix's data as a dense array."""
+    """Make a sparse matrix that stores its zeros too.
+
+    scikit-learn hands LIBSVM its data as a dense array.
+    """
     matrix = sparse.csr_matrix(np.ones(values.shape))
     matrix.data = values.ravel()
     return matrix

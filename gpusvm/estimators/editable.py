@@ -62,7 +62,7 @@ def watch(state: dict[str, Any], name: str) -> None:
 
 
 def fingerprints(state: dict[str, Any]) -> dict[str, Any]:
-    """Of the watched arrays, as they are now."""
+    """Take the fingerprint of each watched array as it is now."""
     return {name: fingerprint(state[name]) for name in list(state.get(WATCHED, ()))}
 
 

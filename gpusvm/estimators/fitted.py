@@ -67,7 +67,8 @@ class FittedMachine(Versioned):
         self._start_predicting()
 
     def _start_predicting(self) -> None:
-        """On arrays that nobody else holds."""
+        """Prepare prediction from fresh arrays. Nobody else holds them, so none needs watching yet.
+        """
         predictor = self._prepare_prediction()
         self.__dict__.update({PREPARED: predictor, WATCHED: {}})
 
@@ -111,7 +112,9 @@ class FittedMachine(Versioned):
         return Predictor(expansion, self.intercept_, self._fitted_tol)
 
     def _read_out(self, X: Any, readout: Readout = PLAIN) -> Array:
-        """In the library that results for X belong to."""
+        """Return the readout of X's decision values, in the array library that results for X belong
+        to.
+        """
         if not self.__sklearn_is_fitted__():  # the full check is a tenth of a one-row prediction
             check_is_fitted(self)
         if isinstance(X, Decisions):
@@ -143,7 +146,7 @@ class FittedMachine(Versioned):
         return hasattr(self, "_fitted_kernel")
 
     def _last_fit(self, checksums: Array) -> Fit:
-        """Over the rows that have these checksums."""
+        """Return the fitted model as a start for a fit on rows that have these checksums."""
         dual_coef, unknown = self._sign() * data.as_dense(self.dual_coef_), np.empty(0)
         fit = Fit(self.support_, self.n_support_, dual_coef, self.intercept_, *[unknown] * 3)
         return followed(fit, self.support_vectors_, checksums)
@@ -190,6 +193,6 @@ class FittedMachine(Versioned):
 
 
 def _as_csr(matrix: Matrix) -> Matrix:
-    """In the sparse class that scikit-learn is set to return."""
+    """Convert to the sparse class that scikit-learn is set to return."""
     arrays = get_config().get("sparse_interface") == "sparray"
     return (sparse.csr_array if arrays else sparse.csr_matrix)(matrix)

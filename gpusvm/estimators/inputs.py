@@ -186,7 +186,9 @@ def read_rows_to_predict(estimator: Any, X: Any, **options: Any) -> Matrix:
 def read_rows_and_targets(
     estimator: Any, X: Any, y: Any, several: bool = False, measured_later: bool = False
 ) -> tuple[Matrix, Array]:
-    """With ``several``, y may have a column for each of two or more targets.
+    """Check X and y for a fit.
+
+    With ``several``, y may have a column for each of two or more targets.
 
     Rows that are ``measured_later`` may still hold NaN or infinity: see ``naming_bad_values``.
     """
@@ -231,7 +233,7 @@ def as_quantities(y: Array) -> Array:
 
 
 def read_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Array:
-    """One weight a row. Negative weights count as zero, as in scikit-learn."""
+    """Return one weight for each row. Negative weights count as zero, as in scikit-learn."""
     if sample_weight is None:
         return np.ones(shape[0])
     weights = np.asarray(on_host(sample_weight), dtype=np.float64)

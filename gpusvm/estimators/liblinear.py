@@ -21,7 +21,7 @@ from gpusvm.io.libsvm_model import C_SVC, ONE_CLASS
 
 
 def as_liblinear(model: LinearMachine) -> LinearModel:
-    """For prediction, which does not depend on the loss."""
+    """Convert a model for prediction only, which does not depend on the loss."""
     check_is_fitted(model)
     w = as_dense(model.coef_).reshape(-1, model.n_features_in_).T
     labels, extras = named_labels(model)

@@ -73,7 +73,7 @@ def load_libsvm(path: FileName, *, n_features: int | None = None, zero_based: bo
 
 
 def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> LibsvmModel:
-    """If ``named``, it keeps the names of its columns and classes."""
+    """Convert a fitted model. If ``named``, the names of its columns and classes are kept."""
     svm_type = kernel_machine_type(model)
     if svm_type is None:
         raise TypeError(f"LIBSVM's format cannot hold a {type(model).__name__}.")

@@ -76,7 +76,7 @@ class LinearMachine(Versioned):
         self.n_iter_, self.device_ = fit.steps, backend.name
 
     def _scores(self, X: Any) -> Array:
-        """(samples,) or (samples, classes)."""
+        """Return X · coef_ᵀ + intercept_, as (samples,) or (samples, classes)."""
         check_is_fitted(self)
         rows = read_rows_to_predict(self, X, ensure_all_finite=False)
         weights = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
@@ -96,7 +96,10 @@ class LinearMachine(Versioned):
         return library.own(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def _predictor(self, weights: Matrix) -> Predictor:
-        """For narrow rows, and for those on a GPU, where it keeps memory until coef_ changes."""
+        """Return the predictor for integer rows and for rows on a GPU.
+
+        It is kept until coef_ changes.
+        """
         intercepts = np.zeros(weights.shape[0]) + self.intercept_
         state = fingerprint(weights), fingerprint(intercepts)
         if self not in _PREDICTORS or _PREDICTORS[self][0] != state:

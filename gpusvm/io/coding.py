@@ -40,14 +40,20 @@ def is_gap(text: str) -> bool:
 
 
 def holds_quantities(texts: Texts) -> bool:
-    """If so, a cell that is no number is a mistake, and must not make categories of them all."""
+    """Whether the column is of numbers.
+
+    A cell that is none is then a mistake, and must not make categories of them all.
+    """
     written = [loosely(text) for text in texts.distinct if not is_gap(text)]
     count = sum(bool(_QUANTITY.fullmatch(text)) for text in written)
     return count == len(written) or count > max(_FEW, len(written) / 2)
 
 
 def learn(cells: Array | Texts) -> Code | None:
-    """None for text such as names or dates, of which too little repeats to learn from."""
+    """Learn a column's coding.
+
+    Returns None for text such as names or dates, of which too little repeats.
+    """
     if not isinstance(cells, Texts):
         known = cells[~np.isnan(cells)]
         return Code(float(np.median(known)) if len(known) else 0.0, None, len(cells) - len(known))
@@ -81,7 +87,8 @@ def encode(
 
 
 def _category(text: str) -> str:
-    """The same however a spreadsheet or pandas has spelled it."""
+    """Return a cell's category, which is the same however a spreadsheet or pandas has spelled it.
+    """
     if is_gap(text := text.strip()):
         return ""
     return repr(number) if np.isfinite(number := number_or_nan(text)) else loosely(text)

@@ -115,7 +115,9 @@ def parse_model(header: Header) -> LibsvmModel:
 
 
 def serial_numbers(X: csr_array) -> Array:
-    """Index 0 of each row of a precomputed kernel; 0 where that is not a whole number from 1."""
+    """Return index 0 of each row of a precomputed kernel, or 0 where that is not a whole number
+    from 1.
+    """
     values = X[:, :1].toarray().ravel()
     return np.where(
         (values >= 1) & (values <= LARGEST_INDEX) & (values % 1 == 0), values, 0

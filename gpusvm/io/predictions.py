@@ -78,7 +78,7 @@ def _as_cells(texts: Array, separator: str) -> Array:
 
 
 def _as_word(text: str, alone: bool) -> str:
-    """In JSON's quotes if it would break its line into more fields or lines."""
+    """Put the text in JSON's quotes if it would break its line into more fields or lines."""
     breaks = not text.isprintable() or text.startswith('"') or (" " in text and not alone)
     return json.dumps(text, ensure_ascii=False) if breaks or not text else text
 

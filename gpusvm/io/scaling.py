@@ -76,7 +76,7 @@ class Ranges(NamedTuple):
 
 
 def checked_scaling(interval: Interval, table: Array) -> Scaling:
-    """From (features, 3) rows of index, least and greatest, as a file gave them."""
+    """Make a scaling from a file's (features, 3) rows of index, least value and greatest value."""
     indices, least, greatest = table[table[:, 1] != table[:, 2]].T
     if not (np.isfinite(table).all() and -np.inf < interval.lower < interval.upper < np.inf):
         raise ValueError("the limits must be finite, with the lower below the upper.")

@@ -146,7 +146,7 @@ def _blanks_as_null(column: Any) -> Any:
 
 
 def _rows_of_data(names: list[str], cells: list[Any]) -> Array:
-    """Those that are not empty, nor the header again, as in files that were joined."""
+    """Find the rows that are neither empty nor the header again, as in files that were joined."""
     filled = np.any([each.is_valid().to_numpy() for each in cells], axis=0)
     named = [(name.strip(), each) for name, each in zip(names, cells, strict=True) if name.strip()]
     if len(named) > 1 and all(_is_text(each) for _, each in named):

@@ -33,7 +33,10 @@ csv.field_size_limit(1 << 22)  # A column that is ignored may hold whole documen
 def open_table(
     path: FileName, stream: IO[bytes], dialect: Dialect, asked: Sequence[str]
 ) -> "_Parquet | _Text":
-    """Its ``names`` can be checked before ``read`` takes in the rest. ``asked`` are likely ones."""
+    """Open a table, whose ``names`` can be checked before ``read`` takes in the rest.
+
+    ``asked`` are names that it is likely to have.
+    """
     if plain_suffix(path) == ".parquet":
         return _Parquet(path, stream)
     return _Text(path, stream, dialect, asked)
@@ -157,7 +160,7 @@ class _Text:
 
 
 def _text_blocks(path: FileName, stream: IO[bytes]) -> Iterator[bytes]:
-    """Each is checked before the next is expanded."""
+    """Yield the file in blocks, each of which is checked before the next is expanded."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
         while block := stream.read(_BYTES_PER_BLOCK):

@@ -65,7 +65,7 @@ def find_header(rows: list[list[str]], asked: Sequence[str]) -> int:
 
 
 def fitted_names(header: list[str], rows: list[list[str]]) -> list[str]:
-    """As many as the rows have cells, if only one of the two ends in separators."""
+    """Return as many names as the rows have cells, if only one of the two ends in separators."""
     width = median_high(map(len, rows or [header]))
     fits = max(map(_extent, [header, *rows])) <= min(width, len(header))
     return (header + [""] * width)[:width] if fits else header

@@ -62,7 +62,7 @@ def heaviest(values: Array, count: int) -> Array:
 
 
 def rounding_bounds(state: State, value_bound: float) -> Array:
-    """About the most that one float64 sum can put into each problem's f."""
+    """Estimate the most that one float64 sum can put into each problem's f."""
     batch = state.batch
     totals = np.concatenate(
         [
@@ -123,7 +123,10 @@ class ErrorCheck:
 
     @cached_property
     def _row_factors(self) -> Array | None:
-        """Of each variable; None if all are 1, or if the norms are not known."""
+        """Each variable's factor on the error bound.
+
+        It is None if all are 1, or if the norms are unknown.
+        """
         if self._norms is None or self._rounding.fades or np.isinf(self._norms).all():
             return None
         factors = np.clip(self._rounding.row_factors(self._norms), 1e-100, 1e100)
@@ -141,8 +144,11 @@ class ErrorCheck:
         self._heavy = support[squares * _MOST_HEAVY > totals[problems]]
 
     def correct(self, unsure: Array, slack: Array) -> None:
-        """For the problems in this mask. Even at its bound, no other f can then lie more than the
-        problem's ``slack`` past an end of the gap."""
+        """Make the gap exact for the problems in this mask.
+
+        Even at its bound, no other f can then lie more than the problem's ``slack`` past an end of
+        the gap.
+        """
         unchecked = np.repeat(unsure, self._state.batch.sizes)
         self._measure(np.unique(self._probes(unsure)))
         # Among many problems, some would meet an error that their own few probes gave no sign of.
@@ -157,7 +163,7 @@ class ErrorCheck:
                 unsure[self._state.batch.problems_of(variables)] = True
 
     def in_doubt(self, unsure: Array, allowed: Array) -> Array:
-        """Those whose gap may be off by more than is allowed."""
+        """Return a mask of the unsure problems whose gap may be off by more than is allowed."""
         worst = (self._bounds * unsure).argmax()
         self._measure(np.unique(self._probes(np.arange(len(unsure)) == worst)))
         errors = np.maximum(self._bounds, self._measured)

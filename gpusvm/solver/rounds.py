@@ -157,7 +157,10 @@ class Rounds:
 
 
 def _take_rounds(workspace: Workspace, courses: list[Course], turn: int) -> tuple[list[Task], int]:
-    """Those up to the next report. Returns the last round's tasks and the next round's turn."""
+    """Take the rounds up to the next report.
+
+    Returns the last round's tasks and the next round's turn.
+    """
     sweeping, count = any(course.sweep for course in courses), workspace.rounds_per_report
     for number in range(min(count, CYCLE - turn % CYCLE) if sweeping else count):
         if sweeping or not number:

@@ -30,7 +30,9 @@ class Yardstick(NamedTuple):
 
 
 def measure(loss: Loss, targets: Array, costs: Array) -> tuple[Yardstick, Loss]:
-    """With the loss whose first smoothing is on the scale of the ordinary targets."""
+    """Return the yardstick, and the loss with a first smoothing on the scale of the ordinary
+    targets.
+    """
     excess = 1.0 if loss.one_sided else np.maximum(np.abs(targets) - loss.epsilon, 0)
     sizes = costs if loss.one_sided else costs * excess
     yardstick, ordinary = Yardstick(), sizes > 0

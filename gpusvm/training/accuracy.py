@@ -57,7 +57,9 @@ class AccurateEvaluator:
         return Reading(readout.library.with_rows(result, rest, redone), squared_errors)
 
     def _float32_evaluator(self) -> Evaluator | None:
-        """None if too few rows would be safe, or if a measured error belies the bound."""
+        """Return a float32 evaluator, or None if too few rows would be safe in it or a measured
+        error belies the bound.
+        """
         model, tol = self._model, self._tol
         norms, copies, entries = _measures(model)
         rounding = self._rounding = Rounding(model.kernel, min(longest_sum(model.vectors), entries))

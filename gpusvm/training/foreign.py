@@ -17,7 +17,8 @@ from gpusvm.training.kernel_setup import KernelParameters, kernel_for
 def foreign_fit(
     support: Array, n_support: Array, dual_coef: Array, intercepts: Array, sigmoids: Any
 ) -> Fit:
-    """In LIBSVM's signs. How it was reached is not known."""
+    """Make a Fit from another library's arrays, in LIBSVM's signs. Its steps and gaps are unknown.
+    """
     steps, zeros = np.zeros(len(intercepts), np.int64), np.zeros(len(intercepts))
     counts = (support.astype(np.int32), n_support.astype(np.int32))
     return Fit(*counts, dual_coef, intercepts, steps, zeros, zeros, np.array(sigmoids))
@@ -32,7 +33,9 @@ def careful(kernel: Kernel, vectors: Matrix) -> Kernel:
 
 
 def with_class_order(fit: Fit, order: Array) -> tuple[Fit, Array]:
-    """The same classifier with class ``order[k]`` in place k; and its vectors' earlier places."""
+    """Return the same classifier with class ``order[k]`` in place k, and its vectors' earlier
+    places.
+    """
     n_classes = len(order)
     own = np.repeat(np.argsort(order), fit.n_support)
     places = np.argsort(own, kind="stable")

@@ -39,7 +39,9 @@ def epsilon_regression(rows: Array, y: Array, weights: Array, C: float, epsilon:
 
 
 def nu_regression(rows: Array, y: Array, weights: Array, C: float, nu: float) -> Batch:
-    """The same variables with t = y, and each side's sum fixed at ±C · ν · Σweight / 2."""
+    """ν-regression has the variables of ε-regression with t = y, and each side's sum fixed at ±C ·
+    ν · Σweight / 2.
+    """
     sums = np.array([[1.0, -1.0]]) * C * nu * weights.sum() / 2
     return _signed(*_both_sides(rows), np.tile(y, 2), np.tile(C * weights, 2), sums)
 

@@ -31,7 +31,7 @@ class KernelParameters(NamedTuple):
     degree: int = 3
 
     def kernel(self, gamma: float = 0.0) -> Kernel:
-        """With no gamma, it still states its properties."""
+        """Return the kernel with this gamma. Even with none, it states its properties."""
         return Kernel(KINDS[self.name], gamma, self.coef0, self.degree)
 
 
@@ -81,7 +81,10 @@ class Solvers:
 def make_solver(
     X: Matrix, parameters: KernelParameters, settings: Settings, device: str, n_fits: int = 1
 ) -> tuple[Solver, str]:
-    """With the name of its device. ``n_fits`` is how many models will be trained on these rows."""
+    """Return a solver and the name of its device.
+
+    ``n_fits`` is how many models will be trained on these rows.
+    """
     solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.kernel().is_table)
     return solvers.solver(*solvers.kernel(parameters), settings), solvers.device_name
 

@@ -56,7 +56,9 @@ class Pairs:
         return len(self._pairs)
 
     def require_room(self, outcomes: list[Outcome]) -> None:
-        """For the model, supposing that the pairs to come are like those solved so far."""
+        """Refuse a model that memory could not hold, supposing that the pairs to come are like
+        those solved so far.
+        """
         n_variables = (int(np.count_nonzero(self.counts)) - 1) * len(self.by_class)
         if n_variables * (_BYTES_PER_VARIABLE + _BYTES_PER_TERM) < ALWAYS_THERE:
             return

@@ -50,7 +50,9 @@ class Predictor:
 
     @cached_property
     def linear_weights(self) -> Matrix:
-        """(outputs, features): the model of a linear kernel, with its vectors summed."""
+        """The (outputs, features) weights of a model with the linear kernel: the sum of its
+        vectors.
+        """
         weights = self._given.summed_vectors()
         (weights.data if sparse.issparse(weights) else weights).flags.writeable = False
         return weights
@@ -111,7 +113,11 @@ class Predictor:
         return read_on_host(readout, np.add(values, self._given.offsets(), out=np.empty(shape)))
 
     def _evaluator(self, X: Matrix, device: str) -> AccurateEvaluator | None:
-        """None for a constant model, and for a linear one, where a GPU would wait for the bus."""
+        """Return the evaluator for X's device.
+
+        A constant model needs none, and nor does a linear one, for which a GPU would only wait for
+        the bus.
+        """
         model = self._prepared[1]
         if not model.vectors.shape[0] or (self._is_linear and not isinstance(X, DeviceArray)):
             return None

@@ -13,7 +13,10 @@ _WORTH_FLOAT32 = 128  # rows
 
 
 def decision_values(solver: Solver, fit: Fit, support: Array, rows: Array) -> Array:
-    """(rows, outputs), within ``tol`` of float64. ``support`` counts in the matrix's rows."""
+    """Return (rows, outputs) decision values within ``tol`` of float64.
+
+    ``support`` counts in the matrix's rows.
+    """
     vectors, outputs, weights = terms_of(fit.dual_coef, fit.n_support)
     order = np.argsort(outputs, kind="stable")
     edges = np.searchsorted(outputs[order], np.arange(1, len(fit.intercepts)))
@@ -24,7 +27,9 @@ def decision_values(solver: Solver, fit: Fit, support: Array, rows: Array) -> Ar
 
 
 def _float32_will_do(solver: Solver, terms: list[tuple[Array, Array]], rows: Array) -> bool:
-    """By the error bound of the worst output and row, and by measuring at that output."""
+    """Judge float32 by the error bound of the worst output and row, and by measuring at that
+    output.
+    """
     if len(rows) < _WORTH_FLOAT32:
         return False
     norms, rounding, tol = solver.matrix.norms(), solver.rounding, solver.settings.tol

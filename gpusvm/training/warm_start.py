@@ -37,7 +37,7 @@ def _rows_with(wanted: Array, before: Array, checksums: Array) -> Array:
 
 
 def _told_apart(checksums: Array) -> Array:
-    """Each joined to the number of equal ones before it."""
+    """Make equal checksums distinct, by joining each to the number of equal ones before it."""
     order = np.argsort(checksums, kind="stable")
     ordered, keys = checksums[order], np.empty(len(order), np.int64)
     keys[order] = (np.arange(len(order)) - np.searchsorted(ordered, ordered)) << 32 | ordered

@@ -33,7 +33,7 @@ class CalledMatrix:
         return self
 
     def norms(self) -> Array:
-        """They are not known, which rules float32 out."""
+        """The norms of a callable kernel are unknown. Infinite ones keep the solver in float64."""
         return np.full(self._values.table.shape[0], np.inf)
 
     def multiply(

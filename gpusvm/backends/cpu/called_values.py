@@ -50,7 +50,9 @@ class CalledValues:
         return out
 
     def _blocks(self, rows: Array, columns: Array) -> Iterator[tuple[slice, slice, Array]]:
-        """Each is (columns, rows)."""
+        """Yield each block that is asked for: its rows, its columns, and its (columns, rows)
+        values.
+        """
         width = max(min(len(columns), _MOST_COLUMNS), 1)
         height = self._per_call // width
         for along in (slice(left, left + width) for left in range(0, len(columns), width)):

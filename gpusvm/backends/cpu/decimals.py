@@ -20,7 +20,7 @@ def powers_of_ten() -> Array:
 
 @inlined
 def times_power_of_ten(value: float, exponent: int, powers: Array) -> tuple[float, float]:
-    """As the sum of two floats."""
+    """Return the product as the sum of two floats, which holds twice the digits of one."""
     product, error = _exact_product(value, powers[REACH + exponent, 0])
     return product, error + value * powers[REACH + exponent, 1]
 

@@ -163,6 +163,6 @@ class CpuEvaluator(Evaluator):
 
 
 def _renumbered(model: Expansion, order: Array) -> Expansion:
-    """Its terms and error factors, for vectors that have been put in this order."""
+    """Return the model with its terms and error factors renumbered, for vectors in this order."""
     factors = None if model.error_factors is None else model.error_factors[order]
     return replace(model, term_vectors=np.argsort(order)[model.term_vectors], error_factors=factors)

@@ -24,7 +24,9 @@ def format_rows(leading: Array, starts: Array, indices: Array, values: Array, di
 
 
 def _rounded(values: Array, digits: int) -> Array:
-    """(values, 3): whether negative, the digits as an integer, and the exponent of the first."""
+    """Round each value to three integers: its sign, its digits, and the exponent of its first
+    digit.
+    """
     parts = np.empty((len(values), 3), np.int64)
     _round(np.array(values, np.float64), digits, powers_of_ten(), parts)
     undecided = np.flatnonzero(parts[:, 1] == _UNDECIDED)
@@ -80,7 +82,7 @@ def _lay_out(
 
 @called
 def _put_number(text: Array, at: int, negative: int, whole: int, exponent: int, digits: int) -> int:
-    """With a space after it."""
+    """Write one number, followed by a space."""
     if whole == _UNKNOWN:
         text[at], text[at + 1], text[at + 2], text[at + 3] = _N, _A, _N, _SPACE
         return at + 4
@@ -99,7 +101,7 @@ def _put_number(text: Array, at: int, negative: int, whole: int, exponent: int, 
 
 @called
 def _put_digits(text: Array, at: int, whole: int, decimals: int, least: int) -> int:
-    """At least ``least`` digits, the last ``decimals`` of them after a point."""
+    """Write at least ``least`` digits, the last ``decimals`` of them after a point."""
     count, bound = 1, 10
     while bound <= whole:
         count, bound = count + 1, 10 * bound

@@ -42,7 +42,10 @@ _LOG2_E = math.log2(math.e)
 
 
 def _exp2_series(terms: int) -> list[float]:
-    """For 2ˣ on [-½, ½], and exactly 1 at zero. Cut in Chebyshev form, it needs fewer terms."""
+    """Return the coefficients of a polynomial for 2ˣ on [-½, ½] that is exactly 1 at zero.
+
+    Cutting the series in Chebyshev form gives the same accuracy from fewer terms.
+    """
     slope = Polynomial([math.log(2) ** n / math.factorial(n) for n in range(1, 20)])
     cut = slope.convert([-0.5, 0.5], Chebyshev).truncate(terms - 1)
     return [1.0, *cut.convert(kind=Polynomial).coef]
@@ -76,7 +79,7 @@ def _exp2(x: Vector, like: Array) -> Vector:
 
 @inlined
 def _exp2_in_range(x: Vector, like: Array) -> Vector:
-    """To the last bit or two, as 2^round(x) times a series in the remainder."""
+    """Compute 2ˣ to the last bit or two, as 2^round(x) times a series in the remainder."""
     single, floor = _is_single(like), 2.0 ** -_floor_bits(like)
     # Adding this rounds to a whole number, and gives it the bias of an exponent.
     rounder = 1.5 * 2.0**23 + 127 if single else 1.5 * 2.0**52 + 1023
@@ -109,7 +112,7 @@ def _power(base: Vector, exponent: int, like: Array) -> Vector:
 
 @inlined
 def other_term(term: int, x: Vector, y: Vector, like: Array) -> Vector:
-    """Any term but the product."""
+    """Compute the OVERLAP or HARMONIC term of core/kernel.py."""
     if term == OVERLAP:
         return absolute(maximum(minimum(x, maximum(y, 0.0)), minimum(y, 0.0)))
     least_normal = 2.0**-126 if _is_single(like) else 2.0**-1022

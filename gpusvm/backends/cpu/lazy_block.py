@@ -43,7 +43,7 @@ def open_block(source: Source, rows: Array) -> None:
 
 @inlined
 def fetch_line(source: Source | None, block: Array, side: int, c: int) -> None:
-    """With no source the block is already whole."""
+    """Make sure that row c of the block is filled in. A block with no source is already whole."""
     if source is not None:
         _fill_line(source, block, side, c)
 

@@ -101,7 +101,8 @@ class CpuResiduals:
         return w, passes, state.settled and is_large
 
     def _newton_cost(self, loss: Loss) -> float:
-        """Of a whole fit with the matrix, in passes of descent."""
+        """Estimate what a whole fit by Newton's method would cost, in passes of coordinate descent.
+        """
         n_rows, width = len(self._rows), self._width
         outer = n_rows * self._row_cost**2 / _OUTER_PRODUCTS[self._points.listed]
         step = _STEP_OVERHEAD + 2 * width**3 + outer + 2 * n_rows * self._row_cost

@@ -13,7 +13,7 @@ from gpusvm.core.loss import Loss
 
 
 class Lines(NamedTuple):
-    """One number for each row."""
+    """The state of one linear problem. Each array has one number for each data row."""
 
     targets: Array
     costs: Array

@@ -118,7 +118,9 @@ def sum_rows(points: Points, rows: Array, weights: Array) -> Array:
 
 
 def sum_rows_exactly(points: Points, rows: Array, weights: Array) -> Array:
-    """With rounding errors carried along, since on unscaled data the terms nearly cancel."""
+    """Compute sum_rows with its rounding errors carried along, since on unscaled data the terms
+    nearly cancel.
+    """
     sums, errors = np.zeros((2, points.n_features))
     _sum_rows_exactly(points, rows, weights, sums, errors)
     return sums + errors

@@ -67,7 +67,11 @@ class CpuMatrix:
         return int(budget * (1 - _STORE_SHARE)) if self._rows.has_store else budget
 
     def values(self, precision: Precision, sizes: Array | None = None) -> Values:
-        """Over all rows. With ``sizes``, for solving problems of those."""
+        """Return the kernel's values over all rows.
+
+        ``sizes`` are those of problems that are about to be solved, and help to decide what is
+        stored.
+        """
         if self._kernel.is_table:
             return TableValues(read_only(self._X), np.dtype(precision))
         return self._rows.values(self._kernel, precision, sizes)
@@ -172,7 +176,9 @@ class CpuMatrix:
         return CpuShard(scratch, state, self._sweeper(values, size), self._rows, self._kernel)
 
     def _sweeper(self, values: Values, size: int) -> Sweeper | None:
-        """If problems of this size gain by neighbourhoods."""
+        """Return what solves by neighbourhood, or None if problems of this size would not gain by
+        it.
+        """
         if not (isinstance(values, KernelValues) and size > LEAST_ROWS and self._is_local):
             return None
         self._skips = True

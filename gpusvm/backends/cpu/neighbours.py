@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 192
 
 
 def neighbourhoods_of(points: Points) -> Neighbourhoods:
-    """Of float32 points."""
+    """Divide float32 points into neighbourhoods."""
 
     def find_distances(landmarks: Array) -> Array:
         side, norms = round_up(len(landmarks), lanes_of(np.float32)), points.norms[landmarks]
@@ -47,7 +47,7 @@ def neighbourhoods_of(points: Points) -> Neighbourhoods:
 
 
 def find_cells(points: Points, rows: Array, landmarks: Points) -> Cells:
-    """Of some float32 rows."""
+    """Find the nearest landmark of each of these rows of float32 points."""
     n_cells = len(landmarks.norms)
     padded = padded_to(np.arange(n_cells, dtype=np.int32), lanes_of(np.float32))
     stride, norms = len(padded), landmarks.norms[padded]
@@ -127,7 +127,10 @@ class NearValues(NamedTuple):
 def near_visitors(
     values: KernelValues, found: Neighbourhoods, visitors: Points, own: Points, guests: Points
 ) -> NearValues:
-    """For columns that are not among the rows. ``own`` and ``guests`` are both in float32."""
+    """Return values that skip far cells, where the columns are other points than the rows.
+
+    ``own`` and ``guests`` are the rows and the columns in float32, in which cells are found.
+    """
     everyone, tour = np.arange(len(guests.norms), dtype=np.int32), found.tour(0)
     cells, order = find_cells(guests, everyone, gathered(own, found.landmarks)[0]), np.argsort(tour)
     near = found.near(values.kernel, values.dtype.type, cells).T[np.ix_(order, order)]
@@ -150,8 +153,11 @@ def _add_near(
     ranges: Array,
     out: Array,
 ) -> None:
-    """As add_products. Rows and columns are sorted by place, and the columns of the place
-    ``occupied[k]`` begin at ``starts[k]``."""
+    """Do what add_products does, for near cells only.
+
+    Rows and columns are sorted by place, and the columns of the place ``occupied[k]`` begin at
+    ``starts[k]``.
+    """
     lanes, count, first, last = lane_count(tile.strip), 0, -1, -1
     for r in range(0, len(rows), lanes):
         own = places[r : min(r + lanes, len(rows))]
@@ -199,7 +205,11 @@ class NearVectors:
         self._spans = places[self.order[firsts]], places[self.order[ends - 1]] + 1
 
     def locate(self, rows: Points) -> tuple[Array, Array, Array]:
-        """For float32 rows: their order in the tour, their cells, and (cells, strips) nearness."""
+        """Place float32 rows among the vectors.
+
+        Returns their order along the tour, their cells, and a (cells, strips) mask of the vectors
+        that are near each cell.
+        """
         found = self._found
         cells = find_cells(rows, np.arange(len(rows.norms), dtype=np.int32), self._landmarks)
         near = found.near(self._kernel, self._precision, cells)[:, np.argsort(found.tour(0))]

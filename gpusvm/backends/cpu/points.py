@@ -82,7 +82,10 @@ def prepare(
 
 
 def readable(X: Array, origin: Array) -> tuple[Array, Array]:
-    """Bytes are read as they are. Other integers are too rare to compile the loops for."""
+    """Return X and the origin in types that the loops are compiled for.
+
+    Bytes stay as they are, and other integers are too rare to be worth their own loops.
+    """
     X = X.view(np.uint8) if X.dtype == np.bool_ else X
     X = read_only(X if X.dtype == np.uint8 else X.astype(float_type(X.dtype), copy=False))
     by_bytes = X.dtype == np.uint8 and not origin.any()  # they are compared 32 at a time

@@ -61,7 +61,10 @@ def store_values_by_column(
     out: Array,
     at: Array,
 ) -> None:
-    """As store_values, with the columns in the panels: for few columns, and panels slow to load."""
+    """Do what store_values does, with the columns in the panels.
+
+    That is faster for sparse rows, whose panels are slow to load.
+    """
     lanes = lane_count(out)
     for c in range(0, len(columns), lanes):
         load_panel(tile, points, columns[c:])
@@ -122,7 +125,8 @@ def add_products(
 def add_columns(
     tile: Tile, kernel: Kernel, points: Points, columns: Array, weights: Array, out: Array
 ) -> None:
-    """The same for the panel's rows."""
+    """Add the weighted kernel values of these columns to ``out``, for the rows of the loaded panel.
+    """
     lanes = lane_count(tile.strip)
     for first in range(0, len(columns), STRIP):
         some = columns[first : first + STRIP]
@@ -146,7 +150,9 @@ def add_products_both_ways(
     out: Array,
     by_column: Array,
 ) -> None:
-    """As add_products. Each value times its row's weight also joins its column's vector of sums."""
+    """Do what add_products does, and also add each value times its row's weight to its column's
+    vector of sums in ``by_column``.
+    """
     lanes = lane_count(tile.strip)
     for r in range(0, len(rows), lanes):
         load_panel(tile, points, rows[r:])
@@ -171,7 +177,10 @@ def add_stored_values(
     panels: Array,
     out: Array,
 ) -> None:
-    """As add_products, with the formula applied to stored[at[c] + r], for r in the given panels."""
+    """Do what add_products does, from stored[at[c] + r] with the kernel's formula applied.
+
+    Only the vectors that start at ``panels`` are read.
+    """
     lanes = lane_count(stored)
     for first in range(0, len(at), TERMS):
         some = columns[first : first + TERMS]
@@ -244,7 +253,7 @@ def _add_errors(tile: Tile, factors: Array, out: Array) -> None:
 
 @compiled
 def add_expansion_of_values(values: Array, runs: Runs, out: Array) -> None:
-    """As add_expansion, from values that are (rows, vectors); out is (rows, outputs)."""
+    """Do what add_expansion does, from (rows, vectors) kernel values into (rows, outputs) sums."""
     rounded = values.dtype.type  # as a lane is, so that a row's value is the same in bulk
     for r in range(len(out)):
         for block in range(len(runs.block_starts) - 1):

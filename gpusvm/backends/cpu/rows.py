@@ -18,7 +18,10 @@ from gpusvm.core.neighbourhoods import Neighbourhoods
 
 
 class PreparedRows:
-    """They serve every kernel with the same ``frame``. With a budget, they keep shared stores."""
+    """A data set's points in each precision, for all kernels with the same ``frame``.
+
+    Given a budget, it also keeps the stores that those kernels share.
+    """
 
     def __init__(self, X: Matrix, kernel: Kernel, store_bytes: int = 0) -> None:
         self._X, self._origin, self.frame = X, kernel.origin(X), frame_of(kernel)
@@ -73,7 +76,7 @@ class PreparedRows:
         return self.points(precision), others
 
     def neighbourhoods(self) -> Neighbourhoods:
-        """They are found once, and serve every gamma."""
+        """Return the rows' neighbourhoods, which are found once and serve every gamma."""
         points = self.points(np.float32) if self._neighbourhoods is None else None
         with self._lock:
             if self._neighbourhoods is None:
@@ -90,7 +93,10 @@ class PreparedRows:
     def values(
         self, kernel: Kernel, precision: Precision, sizes: Array | None = None
     ) -> KernelValues | StoredValues:
-        """With ``sizes``, for solving problems of those."""
+        """Return the kernel's values, through a shared store if that pays.
+
+        ``sizes`` are those of problems that are about to be solved.
+        """
         direct = KernelValues(kernel, self.points(precision))
         if not (self._spare_bytes or self._stores):
             return direct

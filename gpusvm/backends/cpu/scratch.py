@@ -50,7 +50,9 @@ class Scratch:
         return q, min(max(2 * q, least_whole), round_up(size, _GRAIN))
 
     def values_for(self, rows: Array, size: int, is_local: bool) -> Values:
-        """For a problem of this size on these distinct rows: with a store, if that pays."""
+        """Return the values for a problem of this size on these distinct rows, through a store of
+        its own if that pays.
+        """
         values, (q, whole) = self.values, self.block_sizes(size)
         if not isinstance(values, Computable):
             return values
@@ -72,7 +74,7 @@ class Scratch:
             self._block_rows = rows
 
     def lend_block(self) -> Array:
-        """Its memory, for other blocks."""
+        """Return the block's memory for another use, and forget what it holds."""
         self._block_rows = np.empty(0)
         return self.block
 

@@ -19,7 +19,7 @@ from gpusvm.core.problem import State
 
 
 class CpuShard(CpuWorkspace):
-    """See ShardWorkspace in protocol.py."""
+    """The CPU's implementation of protocol.ShardWorkspace."""
 
     def __init__(
         self,

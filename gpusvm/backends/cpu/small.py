@@ -47,7 +47,10 @@ def solve_each(
     step_limits: Array,
     steps: Array,
 ) -> None:
-    """All but ``problems`` cover the whole batch. Neighbours on the same rows share a block."""
+    """Solve each of ``problems`` as one block.
+
+    The other arrays cover the whole batch. Consecutive problems on the same rows reuse the block.
+    """
     last_size = 0
     for problem in problems:
         first, size = offsets[problem], offsets[problem + 1] - offsets[problem]

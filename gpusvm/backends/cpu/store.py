@@ -63,7 +63,7 @@ class Store:
         return np.unique(places[self.line_starts[places] < 0])
 
     def note_use(self, places: Array) -> None:
-        """Their lines are then safe from eviction until the next such call."""
+        """Mark these rows as used, which keeps them from eviction until the next such call."""
         self._clock += 1
         starts = self.line_starts[places]
         self._last_uses[starts[starts >= 0] // self.stride] = self._clock
@@ -136,11 +136,11 @@ class StoredValues(NamedTuple):
 
     @property
     def _formula(self) -> Kernel:
-        """From what is stored to the kernel's values."""
+        """The kernel that turns what is stored into kernel values."""
         return self.direct.kernel if self.store.is_shared else Kernel(LINEAR)
 
     def source(self, size: int) -> Source:
-        """For blocks of up to this size."""
+        """Return a fresh source for blocks of up to this size."""
         store, side = self.store, round_up(size, self.lanes)
         norms, diagonal = np.split(aligned_empty(2 * side, self.dtype), 2)
         places, filled = np.empty(side, np.int32), np.empty(side, np.bool_)
@@ -206,5 +206,5 @@ class StoredValues(NamedTuple):
 
 
 def read_cost(dtype: np.dtype, is_shared: bool) -> float:
-    """Of one value from a store."""
+    """Return the cost of getting one kernel value from a store."""
     return (COSTS.read_byte + is_shared * COSTS.kernel_function / 4) * dtype.itemsize

@@ -58,7 +58,7 @@ class Tile(NamedTuple):
 
 
 def new_tile(points: Points) -> Tile:
-    """For panels of rows from ``points``."""
+    """Allocate the working memory for panels of rows from ``points``."""
     dtype = points.values.dtype
     lanes = lanes_of(dtype)
     lines = min(points.n_features, lanes * points.longest_row) + 1

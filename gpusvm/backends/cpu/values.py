@@ -41,7 +41,7 @@ class Values(Protocol):
 
     @property
     def cost(self) -> float:
-        """Of one value; see costs.py."""
+        """The work of getting one value, in the unit of costs.py."""
 
     def store_square(self, rows: Array, out: Array) -> Source | None:
         """out = K(rows, rows), padded to whole vectors. A source has yet to fill in some lines."""
@@ -58,7 +58,7 @@ class Computable(Values, Protocol):
     def kernel(self) -> Kernel: ...
 
     def work(self, n_rows: int, n_columns: int) -> float:
-        """Of ``multiply``."""
+        """Estimate the work of a ``multiply`` of this shape."""
 
     def store(self, rows: Array, columns: Array, out: Array, at: Array) -> None:
         """out[at[c] + r] = K(rows[r], columns[c])."""

@@ -159,7 +159,9 @@ class CpuWorkspace:
         """The state is changed in place."""
 
     def _join(self) -> None:
-        """See reference.join."""
+        """Apply the steps of a sweep's blocks, cut back if together they overshoot, as in
+        reference.join.
+        """
         f, members, delta = self._variables.f, self.members, self._delta
         before = f[self._active]
         slope = (delta * (old := f[members])).sum()

@@ -27,7 +27,7 @@ class CudaArray(DeviceArray):
 
     @cached_property
     def summary(self) -> Summary:
-        """Of the whole buffer."""
+        """The summary of the whole buffer, even if this array is a slice of it."""
         deviations, squares, _, peaks, norms, negative = self._sums(0.0)
         with np.errstate(all="ignore"):  # the peak reports bad values
             variance = squares.sum() / self.buffer.size - (deviations.sum() / self.buffer.size) ** 2
@@ -38,7 +38,7 @@ class CudaArray(DeviceArray):
         return float(self._sums(shift)[2].sum() / self.buffer.size)
 
     def _sums(self, shift: float) -> Array:
-        """(6, warps), as prepare.cu lists them."""
+        """Return each warp's six totals as (6, warps), in the order that prepare.cu gives."""
         device, n_rows = self._device, self.buffer.size // self.shape[1]
         blocks = warp_grid(min(n_rows // _ROWS_PER_WARP, _MOST_WARPS))
         sums = device.empty(blocks * THREADS // WARP * 6, np.float64)

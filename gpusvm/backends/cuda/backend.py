@@ -142,7 +142,7 @@ class CudaMatrix:
         resident: type[CudaWorkspace] = CudaWorkspace,
         streamed: type[StreamedWorkspace] = StreamedWorkspace,
     ) -> CudaWorkspace:
-        """On as many of the problems as fit."""
+        """Open a workspace on as many of the problems as the device's memory holds."""
         shared, sizes = self._shared, state.batch.sizes[problems]
         wanted = shared.device.tuning.working_set_for(len(problems), real)
         wanted = min(wanted, LARGEST_WORKING_SET, round_up(int(sizes.max()), WARP))
@@ -161,6 +161,7 @@ class CudaMatrix:
         return resident(shared.device, values, state, wave, q, sweeping)
 
     def _fitting(self, q: int, real: Precision) -> int:
-        """That working set, or the largest whose block is within the budget."""
+        """Return q, or the largest working set whose block is within the budget if that is smaller.
+        """
         side = math.isqrt(self._shared.budget() // np.dtype(real).itemsize)
         return min(q, max(side // WARP, 1) * WARP)

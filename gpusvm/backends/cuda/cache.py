@@ -55,7 +55,8 @@ class RowCache:
         return self.table.size * self.table.dtype.itemsize
 
     def arguments_for(self, n_targets: int, n_columns: int) -> dict[str, Any]:
-        """For claiming the rows of an update of so many variables; NO_CACHE if it claims none.
+        """Return the arguments with which an update of this size claims its rows, or NO_CACHE if
+        storing them would not pay.
 
         A row costs as much to compute as an update of all rows does. For far fewer targets that
         pays only if their own rows, the only ones that they can ask for, will stay.

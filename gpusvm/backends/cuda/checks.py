@@ -390,7 +390,7 @@ def _logistic(device: Device, variant: Variant) -> None:
 
 
 def _rows(layout: str) -> Array:
-    """Of about unit length, and exact in float32."""
+    """Return rows of about unit length, whose values float32 holds exactly."""
     random, shape = np.random.default_rng(0), (_ROWS, _FEATURES[layout])
     densities = np.resize([0.02, 0.1, 0.9], (_ROWS, 1)) if layout == "SPARSE" else 1.0
     X = random.normal(size=shape) * (random.random(shape) < densities)
@@ -398,7 +398,7 @@ def _rows(layout: str) -> Array:
 
 
 def _kernels(variant: Variant) -> list[tuple[Kernel, Array, int]]:
-    """Each that the variant serves, rows that it takes, and how many of them to try it on."""
+    """List each kernel that the variant serves, with rows that it accepts and how many to use."""
     others = [*_OTHER_KERNELS, *[_RBF._replace(by_differences=True)] * (variant.real is np.float64)]
     X = _rows(variant.layout)
     scaled = {PRODUCT: X, OVERLAP: X / 8, HARMONIC: X / 8}  # with norms of about 1
@@ -414,7 +414,7 @@ def _table(kernel: Kernel, X: Array) -> Array:
 
 
 def _points(device: Device, X: Array, variant: Variant, term: int = PRODUCT) -> Points:
-    """As prepare.cu or split.cu would make them."""
+    """Make points on the host, as prepare.cu or split.cu would on the device."""
     if variant.layout == "SPARSE":
         return PlacedRows(device, sparse.csr_array(X)).prepare(X[0], variant.real, term=term)
     X = X.astype(variant.real)
@@ -431,7 +431,7 @@ def _points(device: Device, X: Array, variant: Variant, term: int = PRODUCT) -> 
 
 
 def _high_only(device: Device, X: Array, variant: Variant) -> Points:
-    """Of float16 numbers."""
+    """Make points without low halves, from rows of float16 numbers."""
     halves = np.pad(X, ((0, 0), (0, -X.shape[1] % (2 * CHUNK)))).astype(np.float16)
     values, scales = map(device.upload, (halves.view(np.uint32), np.ones(len(X), np.float32)))
     return _points(device, X, variant)._replace(values=values, scales=scales, high_only=True)
@@ -460,7 +460,7 @@ def _state(sizes: list[int], n_groups: int = 1) -> State:
 
 
 class _NoValues(TableValues):
-    """For the steps that compute none."""
+    """A stand-in for checks of the steps that compute no kernel values."""
 
     def __init__(self, device: Device, real: Precision) -> None:
         super().__init__(device, Kernel(PRECOMPUTED), real, device.empty(0, real), 0)
@@ -516,7 +516,7 @@ def _solve_block(device: Device, values: Values, state: State, X: Array) -> Arra
 def _assert_listed(
     space: CudaWorkspace, device: Device, rows: Array, change: Array, tolerance: float = 1e-6
 ) -> None:
-    """That the workspace's one job is this change of β, in any order."""
+    """Check that the workspace has listed this change of β for its update, in any order."""
     (count,) = device.download(space.values["jobs"])["n_columns"]
     changed, delta = (device.download(space.values[name], count) for name in ("changed", "delta"))
     found, expected = np.bincount(changed, delta, _ROWS), np.bincount(rows, change, _ROWS)

@@ -43,13 +43,15 @@ class Context:
             ) from error
 
     def is_done(self, status: int) -> bool:
-        """From the answer to a query. CuPy's ``done`` would take a fault for work under way."""
+        """Interpret the answer to a query. CuPy's ``done`` would take a fault for work under way.
+        """
         if status not in (0, _NOT_READY):
             raise self.cuda.runtime.CUDARuntimeError(status)
         return status == 0
 
     def wait(self, event: Any) -> None:
-        """By polling, since the driver's own wait would not let Ctrl-C through."""
+        """Wait for the event by polling, since the driver's own wait would not let Ctrl-C through.
+        """
         start = time.monotonic()
         while not self.is_done(self.cuda.runtime.eventQuery(event.ptr)):
             if time.monotonic() - start > _SPIN_SECONDS:

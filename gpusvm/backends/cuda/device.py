@@ -93,14 +93,19 @@ class Device(ABC):
         shared_bytes: int,
         args: Sequence[Any],
     ) -> None:
-        """Each argument is allocated memory, or a NumPy array of size 1 to pass by value."""
+        """Launch a kernel.
+
+        Each argument is allocated memory, or a NumPy array of size 1 to pass by value.
+        """
 
     def may_use(self, programs: Sequence[Program]) -> bool:
         """Compiles and checks them together. False if some fail that have a substitute."""
         return self.self_test is None or self.self_test.passes(self, programs)
 
     def pooled(self) -> Self:
-        """This same device for one job, whose buffers share memory that goes back with it."""
+        """Return a view of this device for one job, whose buffers come from a pool that is freed
+        with it.
+        """
         job = object.__new__(type(self))
         job.__dict__, job._pool = self.__dict__, Pool(self, self._ledger)
         return job

@@ -82,7 +82,8 @@ class CupyDevice(Device):
         return copy, shared.shape
 
     def export(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
-        """On the caller's stream, since CuPy's pool reuses memory in the order of that one."""
+        """Copy on the caller's stream, since CuPy's pool reuses memory in the order of that stream.
+        """
         with self._context.entered():
             self._main.stream.synchronize()
             copy = self._view(buffer, shape).copy()
@@ -203,7 +204,7 @@ def open_device(index: int | None) -> Device:
 
 
 def device_count() -> int:
-    """Of the GPUs that this process can see. Raises if there is none."""
+    """Count the GPUs that this process can see. Raises DeviceError if there is none."""
     open_device(0)
     return int(_import_cupy().cuda.runtime.getDeviceCount())
 

@@ -21,7 +21,10 @@ _FEW_VECTORS = 1024  # a model of no more is likely to be evaluated in float64
 def for_rounds(
     X: Matrix, kernel: Kernel, real: Precision, tile: Tile | None, stored: bool = False
 ) -> list[Program]:
-    """On tensor cores if there is a ``tile``. Float32 rounds end with a check in float64."""
+    """List the programs that rounds use, on tensor cores if there is a ``tile``.
+
+    Float32 rounds end with a check in float64.
+    """
     steps = _programs(["solve.cu", "report.cu"], Variant(real))
     if real is np.float32:  # smaller problems take no rounds, and are solved in float64
         steps += _programs(["select.cu", "levels.cu"], Variant(real))
@@ -60,7 +63,10 @@ def for_tensor_prediction(tile: Tile) -> list[Program]:
 
 
 def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Program]:
-    """With default parameters: a "fit", one on a "table", linear "passes", or a "prediction"."""
+    """List the programs that a job with default parameters uses.
+
+    ``kind`` is "fit", "precomputed", "passes" for a linear model, or "prediction".
+    """
     kernel = Kernel(PRECOMPUTED if kind == "table" else RBF)
     if kind == "passes":
         return _on(X, np.float64, None, "linear.cu", "residuals.cu")
@@ -74,7 +80,7 @@ def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Progra
 
 
 def every_program(tuning: Tuning) -> list[Program]:
-    """All that a card with these sizes can be asked to run."""
+    """List all programs that a card with these sizes can be asked to run."""
     return [
         program
         for tile, predicts in [(tuning.tensor_tile, False), (tuning.prediction_tile, True)]

@@ -188,7 +188,9 @@ class _Wave:
         return list(self._totals(width * width).reshape(-1, width, width))
 
     def _list_jobs(self, firsts: list[int]) -> None:
-        """For each call, a job with all its rows as targets, and one for each part as columns."""
+        """Describe each call as one rectangle with all its rows as targets, and one for each part
+        of its rows as columns.
+        """
         self._firsts, edges = firsts, self._part_edges
         whole, parts = (np.zeros((len(firsts), k), record("Job")) for k in (1, len(edges) - 1))
         starts = np.array(firsts)[:, None]

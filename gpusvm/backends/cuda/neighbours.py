@@ -29,7 +29,10 @@ _SIGN = np.uint32(1 << 31)
 def neighbourhoods_of(
     device: Device, points: Points, norms: Array, longest_sum: int, with_leads: bool
 ) -> Neighbourhoods:
-    """Only skipping needs the leads."""
+    """Divide the points into neighbourhoods.
+
+    The leads are found only on request, since only skipping needs them.
+    """
     tile, rounding = points.tile, rounding_of(float(norms.max()), longest_sum)
     nearest = device.empty(len(norms), np.uint64)
 
@@ -53,7 +56,7 @@ def neighbourhoods_of(
         return Cells((~cells).astype(np.int16), np.zeros((1, 1)), norms - nearness, rounding)
 
     def find_distances(landmarks: Array) -> Array:
-        """They are the leads of the landmarks, if each is taken as its own cell."""
+        """The landmarks' distances are their leads, if each is taken as its own cell."""
         keys = norms[landmarks].astype(np.float32).view(np.uint32) | _SIGN
         own = np.column_stack([~np.arange(len(keys), dtype=np.uint32), keys]).view(np.uint64)
         return find_leads(landmarks, landmarks, device.upload(own))
@@ -72,15 +75,17 @@ class Near(NamedTuple):
     arguments: dict[str, Any]
 
     def of(self, device: Device, picks: Array) -> "Near":
-        """For points that are some of the rows."""
+        """Return the same for points that are only the picked rows."""
         places = self.places[picks]
         return Near(places, {**self.arguments, "places": device.upload(places)})
 
     def bind(
         self, device: Device, values: dict[str, Any], grid: tuple[int, int], tile: Tile, most: int
     ) -> list[Launch]:
-        """For an update with this grid, whose blocks have up to ``most`` columns. It puts the
-        lists' sizes into ``values``, or leaves nothing to skip if they have no room."""
+        """Bind the listing of near columns for an update with this grid, whose blocks have up to
+        ``most`` columns. The lists' sizes go into ``values``. If they have no room, nothing is
+        skipped.
+        """
         blocks = grid[0] * grid[1]
         if blocks > values["near_counts"].size:
             values.update(NO_SKIPPING)
@@ -116,7 +121,7 @@ class Neighbours:
         self._near: dict[tuple[Kernel, Precision], Near] = {}  # the latest
 
     def find(self, kernel: Kernel, points: Points) -> Neighbourhoods | None:
-        """None if distances are beyond the range of float32, in which cells are found."""
+        """Return the neighbourhoods, or None if the distances are beyond the range of float32."""
         local, X = self.is_local(kernel), self._X
         if self._found is None or (local and not self._has_leads):
             if (
@@ -131,7 +136,8 @@ class Neighbours:
         return self._found
 
     def near(self, kernel: Kernel, real: Precision) -> Near | None:
-        """If the kernel is local, and solving has gone by neighbourhood."""
+        """Return which cells are near which, if the kernel is local and the cells have been found.
+        """
         if not (self._found and self._has_leads and self.is_local(kernel)):
             return None
         if (kernel, real) not in self._near:

@@ -44,7 +44,7 @@ def warp_grid(n_warps: int) -> int:
 
 
 def bytes_per_point(X: Matrix, real: Precision) -> int:
-    """At most, or for sparse rows on average."""
+    """Return the most bytes that a prepared row takes, or for sparse rows their average."""
     itemsize = np.dtype(real).itemsize
     if issparse(X):
         return X.nnz * (itemsize + 4) // X.shape[0] + 24
@@ -59,7 +59,7 @@ def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
 
 
 def total_rows(device: Device, data: Buffer, n_features: int, shift: float) -> Array:
-    """(2, rows): the sums of the values less ``shift``, and of their squares."""
+    """Return (2, rows): each row's sum of its values less ``shift``, and of their squares."""
     n_rows = data.size // n_features
     totals = device.empty(2 * n_rows, np.float64)
     values = {"data": data, "n_rows": n_rows, "n_features": n_features, "shift": shift}
@@ -119,7 +119,10 @@ class PlacedRows:
         return points
 
     def prepare_high_only(self, origin: Array, tile: Tile) -> Points | None:
-        """All rows for tensor cores, if they are whole numbers or float16 numbers."""
+        """Prepare all rows for tensor cores without low halves.
+
+        Returns None unless they are whole numbers or float16 numbers.
+        """
         sample = self._X[spread(self._X.shape[0], _SAMPLE)]
         if (unit := unit_of(sample - origin)) is None:
             with np.errstate(over="ignore"):
@@ -134,7 +137,9 @@ class PlacedRows:
         return points if self._device.download(points.norms).min() >= 0 else None
 
     def _stretches(self, picks: Array) -> Iterator[tuple[int, Buffer, Array]]:
-        """Where each stretch of the picks starts, data that holds its rows, and where they are."""
+        """Yield the picks in stretches: where each starts, a buffer that holds its rows, and their
+        places in that buffer.
+        """
         device, X = self._device, self._X
         if self.data is not None:
             yield 0, self.data, picks + getattr(X, "first_row", 0)

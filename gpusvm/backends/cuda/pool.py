@@ -47,7 +47,8 @@ class Ledger:
             )
 
     def lender(self, n_bytes: int) -> "Pool | None":
-        """One with room for a buffer that belongs to no job, such as a check of the input."""
+        """Find a pool with room for a buffer that belongs to no job, such as a check of the input.
+        """
         size = round_up(n_bytes, _ALIGNMENT)
         with self.lock:
             return next((pool for pool in self.pools if pool._find(size, self.queued)), None)

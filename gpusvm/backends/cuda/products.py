@@ -64,7 +64,10 @@ def multiply(
 def _are_columns_of_a_block(
     shared: SharedRows, kernel: Kernel, products: Sequence[Product]
 ) -> bool:
-    """As jobs, each of these would take whole tiles for its one column."""
+    """Whether the products are single columns over the same rows.
+
+    Taken one by one, each would occupy whole tiles.
+    """
     if len(products) < 2 or kernel.is_linear or kernel.is_table:
         return False
     rows, point_bytes = products[0].rows, bytes_per_point(shared.X, np.float64)
@@ -74,7 +77,7 @@ def _are_columns_of_a_block(
 
 
 def _block(shared: SharedRows, kernel: Kernel, products: Sequence[Product]) -> list[Array]:
-    """In float64, as a prediction with an output for each column."""
+    """Compute single-column products in float64, as a prediction with an output for each."""
     rows, columns, weights = zip(*products, strict=True)
     each, picks = np.arange(len(products)), np.concatenate(columns)
     # The vectors come as points, so the expansion needs only to have as many.
@@ -87,7 +90,7 @@ def _block(shared: SharedRows, kernel: Kernel, products: Sequence[Product]) -> l
 def _cut(
     products: Sequence[Product], results: Sequence[Array], longest: int
 ) -> Iterator[tuple[Product, Array]]:
-    """Each piece, and the view of a result that it adds to."""
+    """Yield the products in pieces, each with the view of the result that it adds to."""
     for product, result in zip(products, results, strict=True):
         rows, columns, weights = product
         if 0 < len(rows) <= longest and 0 < len(columns) <= longest:

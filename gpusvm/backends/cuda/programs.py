@@ -121,7 +121,7 @@ class Program:
 
 
 def source_folder() -> Path:
-    """Inside the package once installed, and beside it in a checkout."""
+    """The CUDA sources lie inside the package once it is installed, and beside it in a checkout."""
     package = Path(__file__).parents[2]
     installed = package / "_kernels_cuda"
     return installed if installed.is_dir() else package.parent / "kernels_cuda"

@@ -92,7 +92,7 @@ class SelfTest:
                 self._cleared.add(program)
 
     def _load(self, device: Device, programs: list[Program]) -> None:
-        """In threads, since NVRTC works without the interpreter's lock."""
+        """Compile the programs in threads, since NVRTC works without the interpreter's lock."""
         if not (missing := [each for each in dict.fromkeys(programs) if each not in self._loaded]):
             return
         with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as threads:

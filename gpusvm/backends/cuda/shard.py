@@ -13,7 +13,7 @@ from gpusvm.core.data import Matrix
 
 
 class CudaShard(CudaWorkspace):
-    """See ShardWorkspace in protocol.py, and shard.cu. It has one problem."""
+    """The GPU's implementation of protocol.ShardWorkspace, by the kernels of shard.cu."""
 
     prepare_visitors: Callable[[Matrix], Points]
 
@@ -60,7 +60,7 @@ class CudaShard(CudaWorkspace):
 
 
 class StreamedShard(CudaShard, StreamedWorkspace):
-    """Of more rows than the device holds. They and f then cross the bus in each round."""
+    """A shard with more rows than its device holds. They and f cross the bus in each round."""
 
     def _add_to_f(self, vectors: Matrix, weights: Array, targets: slice) -> None:
         self._streamed.add(self.values, vectors, weights, targets)

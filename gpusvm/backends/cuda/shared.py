@@ -69,7 +69,7 @@ class SharedRows:
         return int(self.device.free_bytes() * self._share)
 
     def budget(self) -> int:
-        """The same, within what ``cache_size`` leaves."""
+        """Return ``room``, limited to what stored values have left of ``cache_size``."""
         if self._cache_bytes is None:
             return self.room()
         stored = sum(store.n_bytes for store in self._stores.values())
@@ -102,7 +102,8 @@ class SharedRows:
         return self.X.shape[0] <= _POINTS_PER_ROOM * self.rows_within_room(real)
 
     def row_totals(self, shift: float) -> Array:
-        """As in core/data.py. The host does it for rows that the device has no room to keep."""
+        """Compute the totals of core/data.py, on the host if the device has no room for the rows.
+        """
         with suppress(MemoryError):
             if data := self._place().data:
                 return total_rows(self.device, data, self.X.shape[1], shift)
@@ -157,7 +158,9 @@ class SharedRows:
     def values_for(
         self, kernel: Kernel, real: Precision, sizes: Array, q: int
     ) -> tuple[Values, Sweeping | None]:
-        """For solving problems of these sizes in working sets of q, if it ``holds`` the rows."""
+        """Return the values for problems of these sizes, and how to solve them by neighbourhood if
+        that pays. The device must hold the rows.
+        """
         form = self._form(kernel, real)
         if not kernel.is_table:
             points = self._all_points(kernel, real)
@@ -177,7 +180,7 @@ class SharedRows:
         return values, sweeping
 
     def _prices(self, kernel: Kernel, real: Precision, sizes: Array, q: int) -> Prices | None:
-        """If problems of these sizes can gain by neighbourhoods."""
+        """Return the prices of a sweep, or None if problems of these sizes cannot gain by one."""
         if not (has_neighbourhoods(kernel) and sizes.max() > max(LEAST_ROWS, 2 * q)):
             return None
         form, card, side = self._form(kernel, real), self.device.card, min(q, BLOCK)

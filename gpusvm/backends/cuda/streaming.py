@@ -26,7 +26,7 @@ from gpusvm.core.problem import State
 
 
 class StreamedWorkspace(CudaWorkspace):
-    """For a wave of one problem."""
+    """A workspace for one problem whose rows stay on the host."""
 
     def __init__(
         self,
@@ -64,7 +64,9 @@ class StreamedWorkspace(CudaWorkspace):
 
 
 class _ActiveValues:
-    """From the points of some variables alone, which the steps then know by their own numbers."""
+    """Kernel values from the points of the active variables alone, which are numbered among
+    themselves.
+    """
 
     near = None
 
@@ -88,7 +90,7 @@ class _ActiveValues:
 
 
 class _StreamedValues:
-    """Each step asks the device which rows it needs, and brings them."""
+    """Kernel values for which each step asks the device which rows it needs, and uploads them."""
 
     near = None
 
@@ -128,7 +130,7 @@ class _StreamedValues:
         self._add_to_f(values, targets, change[places])
 
     def add(self, values: Arguments, vectors: Matrix, weights: Array, stretch: slice) -> None:
-        """As ShardWorkspace.add."""
+        """Add the values of other vectors to f, as ShardWorkspace.add does."""
         shared, targets = self._shared, self._download(values["order"], stretch.stop)[stretch]
         (rows, places), each = distinct(self._rows[targets]), np.arange(len(weights))
         expansion = Expansion(self._kernel, vectors, 1, each, 0 * each, weights)

@@ -47,7 +47,7 @@ class CudaSweeper:
         self.block_values = int(self._most_blocks.sum()) * self.q**2
 
     def first_order(self, rows: Array) -> Array:
-        """Of the wave's variables, which are on these rows."""
+        """Return the wave's variables sorted by cell, given the data row of each."""
         order, firsts = np.arange(len(rows), dtype=np.int32), offsets_of(self._sizes).tolist()
         for slot in np.flatnonzero(self._most_blocks > 1).tolist():
             own = slice(firsts[slot], firsts[slot + 1])
@@ -55,7 +55,9 @@ class CudaSweeper:
         return order
 
     def buffers(self, parts: int) -> tuple[dict[str, Array], dict[str, tuple[int, DTypeLike]]]:
-        """Those with contents, and the size and type of the rest."""
+        """Return the arrays that sweeps need: those with contents, and the size and type of the
+        rest.
+        """
         n, slots, blocks = int(self._sizes.sum()), len(self._sizes), int(self._most_blocks.sum())
         given = {"places": self._places, "block_progress": np.zeros(blocks, record("Progress"))}
         return given, {
@@ -73,7 +75,9 @@ class CudaSweeper:
     def plan(
         self, values: Mapping[str, Any], tasks: Sequence[Task], slots: Array, steps_left: Array
     ) -> tuple[Jobs, Jobs]:
-        """For the rounds up to the next report. Returns bounds on the blocks and the updates.
+        """Lay out the blocks of the rounds up to the next report.
+
+        Returns bounds on the blocks and on the updates.
 
         A task that has no sweep gets one block, so that it need not sit these rounds out.
         """

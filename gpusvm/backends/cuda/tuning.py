@@ -79,7 +79,9 @@ def tensor_tile(side: int, stages: int) -> Tile:
 
 
 def tensor_tiles(card: Card) -> list[Tile]:
-    """All that the card can run, the most promising first: large, and then three stages deep."""
+    """List the tiles that the card can run, the most promising first: large, and then three stages
+    deep.
+    """
     if card.architecture < 75:
         return []
     depths = (3, 2, 4) if card.architecture >= 80 else (2,)  # older cards cannot copy ahead
@@ -102,7 +104,9 @@ class Tuning(NamedTuple):
 
 
 def value_cycles(card: Card, layout: str, real: Precision, terms: float) -> float:
-    """That a multiprocessor spends on one kernel value, of rows with so many terms."""
+    """Estimate the cycles that a multiprocessor spends on one kernel value of rows with so many
+    terms.
+    """
     (fixed, each), is_fast = _VALUE_CYCLES[layout], card.architecture in _FOR_DATA_CENTRES
     if real is np.float64:
         return (fixed + each * terms) * (2 if is_fast else 32)

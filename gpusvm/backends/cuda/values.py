@@ -100,7 +100,10 @@ class Values(Protocol):
 
     @property
     def near(self) -> Near | None:
-        """If updates skip far columns, for which the caller supplies ``skipping_buffers``."""
+        """Which cells are near which, if updates skip far columns.
+
+        The caller then supplies ``skipping_buffers``.
+        """
 
     def solver_arguments(self, jobs: Jobs) -> Arguments:
         """What ``solve`` needs, to list these jobs and to claim their rows."""
@@ -109,11 +112,16 @@ class Values(Protocol):
         """``side`` is that of the largest block."""
 
     def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
-        """If the jobs come from ``solve``, ``claims`` is what its arguments were made for."""
+        """Bind an update.
+
+        If ``solve`` lists the rectangles, ``claims`` are the bounds that it was given.
+        """
 
 
 class TableValues:
-    """From a whole table: of inner products, with ``norms``, or the caller's precomputed kernel."""
+    """Kernel values read from a whole matrix: of inner products, if there are ``norms``, or else
+    the caller's precomputed kernel.
+    """
 
     weights_per_job, near = 0, None
 
@@ -145,7 +153,7 @@ class TableValues:
 
 
 class ComputedValues:
-    """From the points, and from their stored rows where there are some and that pays."""
+    """Kernel values computed from points, or read from stored rows where that pays."""
 
     def __init__(
         self,
@@ -199,7 +207,7 @@ class ComputedValues:
     def update_by(
         self, columns: Points, values: Arguments, jobs: Jobs, near: Near | None = None
     ) -> list[Launch]:
-        """In tiles, where ``changed`` counts among these points."""
+        """Bind an update in tiles, whose ``changed`` columns are rows of these other points."""
         points, along = self._points, {f"column_{k}": v for k, v in columns._asdict().items()}
         values = {**values, **self._own, **along}
         return bind_update(self._device, "update", points.tile, points.variant, values, jobs, near)

@@ -287,7 +287,9 @@ class CudaWorkspace:
         return [self._device.bind("solve", grid, threads, values, variant, shared_bytes)]
 
     def _update_bounds(self) -> Jobs:
-        """With regression's two variables of a row counted twice."""
+        """Return bounds on the round's update, which count regression's two variables of a row
+        twice.
+        """
         return self._sweep[1] if self._sweep else self._jobs
 
     def _bind_update(self) -> list[Launch]:

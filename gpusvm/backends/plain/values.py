@@ -48,7 +48,10 @@ def blocks(
 
 
 def _distances(products: Array, norms: Array, other_norms: Array) -> Array:
-    """Those that have overflowed are infinite, and those within the norms' rounding zero."""
+    """Compute distances from norms.
+
+    One that has overflowed is infinite, and one within the norms' rounding is zero.
+    """
     both = norms[:, None] + other_norms
     products *= -2
     products += both

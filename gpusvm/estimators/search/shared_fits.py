@@ -48,7 +48,9 @@ _WORTH_A_THREAD = 2048  # variables; smaller fits spend their time in Python
 
 
 class SharedFits:
-    """Unless ``whole``, the models have no vectors, and can only be given their outcome's inputs.
+    """Fits trials on one data set.
+
+    Unless ``whole``, the models keep no vectors, and can only be given their outcome's inputs.
 
     Whole models come with no inputs, and take the caller's own rows.
     ``rivals`` is how many of these may be at work in this machine's memory.

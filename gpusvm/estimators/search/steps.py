@@ -72,5 +72,5 @@ def through_steps(
 
 
 def _digest(X: Any) -> str | None:
-    """Of a few rows. Only tables of numbers are worked on in place."""
+    """Hash a few rows. Only arrays and data frames are ever changed in place."""
     return joblib.hash(take(X, spread(X.shape[0], _SAMPLE))) if hasattr(X, "shape") else None

@@ -61,7 +61,7 @@ class Chain:
 
 
 def take(values: Any, rows: Array) -> Any:
-    """Those rows of a per-row argument. None and single numbers stand for all rows."""
+    """Take those rows of a per-row argument. None and single numbers stand for all rows."""
     return values if values is None or np.isscalar(values) else _safe_indexing(values, rows)
 
 
@@ -78,7 +78,9 @@ def place_on_path(model: Any) -> float:
 
 
 def cut(chains: list[Chain], fullness: float) -> list[Chain]:
-    """Into more and shorter chains, if they would fill only this share of the device."""
+    """Cut the chains into more and shorter ones, if they would fill only this fraction of the
+    device.
+    """
     shorter = []
     for chain in chains:
         length = max(int(len(chain.waiting) * fullness), 1)
@@ -88,7 +90,7 @@ def cut(chains: list[Chain], fullness: float) -> list[Chain]:
 
 
 def size_of(trial: Trial) -> tuple[int, int]:
-    """Roughly how many problems and variables it has."""
+    """Estimate how many problems and variables the trial has."""
     n_rows = max(len(trial.train), 1)
     if is_classifier(trial.model):
         others = max(int(_class_numbers(trial.y).max()), 1)
@@ -98,7 +100,8 @@ def size_of(trial: Trial) -> tuple[int, int]:
 
 
 def _class_numbers(y: Any) -> Array:
-    """By way of text, since labels that cannot be sorted are the fit's to refuse."""
+    """Number the classes by their text, since labels that cannot be sorted are the fit's to refuse.
+    """
     return np.unique(np.asarray(y, str), return_inverse=True)[1]
 
 
@@ -109,7 +112,7 @@ def numbered_splits(splits: Iterable[tuple[Any, Any]], n_rows: int) -> list[tupl
 
 
 def neighbourly_order(trials: Sequence[Trial], n_rows: int) -> Array:
-    """By class, and then by the first trial that does not train on the row."""
+    """Order the rows by class, and then by the first trial that does not train on them."""
     keys, first = np.zeros((2, n_rows), np.int64), trials[0]
     for k, trial in reversed(list(enumerate(trials))):
         keys[0, np.bincount(trial.train, minlength=n_rows) == 0] = k + 1

@@ -92,7 +92,7 @@ class Plan:
         return records
 
     def run_alone(self, X: Any, y: Any, cell: Cell) -> dict[Cell, Record]:
-        """As scikit-learn's loop does it."""
+        """Fit and score one cell as scikit-learn's loop does."""
         record = _fit_and_score(
             clone(self.estimators[cell.candidate]),
             X,
@@ -150,7 +150,7 @@ def _has_earlier_steps(estimator: Any) -> bool:
 
 
 def _prefix_of(estimator: Any) -> str:
-    """Of the last step's parameters."""
+    """Return the prefix of the last step's parameters."""
     return "" if last_step(estimator) is estimator else f"{estimator.steps[-1][0]}__"
 
 

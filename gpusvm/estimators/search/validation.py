@@ -136,7 +136,10 @@ def _shares(estimator: Any, X: Any, params: dict[str, Any] | None) -> bool:
 
 
 def _folds_have_all_classes(estimator: Any, y: Any, splits: list[tuple[Array, Array]]) -> bool:
-    """If not, their columns differ, which scikit-learn mends."""
+    """Whether every fold trains on every class.
+
+    If not, their columns differ, which scikit-learn mends.
+    """
     return (
         is_classifier(estimator)
         and np.ndim(y) == 1
@@ -155,7 +158,10 @@ class _Asker:
         self._X, self._fits, self._parallel = X, SharedFits(X, n_fits, whole), parallel
 
     def ask(self, trials: Sequence[Trial], counter: Counter, question: Question) -> list[Any]:
-        """Those that cannot be shared are fitted alone. The first failure is raised."""
+        """Answer the question for each trial.
+
+        Those that cannot be shared are fitted alone, and the first failure is raised.
+        """
         answers = {}
 
         def consume(outcome: Outcome) -> None:

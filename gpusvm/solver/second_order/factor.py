@@ -11,7 +11,7 @@ _NOISE = 32 * np.finfo(np.float64).eps  # of a residual, relative to its row's o
 
 
 def kernel_block(matrix: KernelMatrix, rows: Array, columns: Array) -> Array:
-    """(columns, rows)."""
+    """Return K[rows, columns], transposed."""
     one, block = np.ones(1), np.empty((len(columns), len(rows)))
     for first in range(0, len(columns), _PIVOTS_PER_DRAW):
         some = columns[first : first + _PIVOTS_PER_DRAW, None]

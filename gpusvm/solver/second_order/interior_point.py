@@ -25,7 +25,7 @@ class Box(NamedTuple):
     group: Array
 
     def memberships(self) -> Array:
-        """(groups that have members, variables)."""
+        """Return a matrix with a row for each group that has members, marking its variables."""
         return (self.group == np.unique(self.group)[:, None]) * 1.0
 
 
