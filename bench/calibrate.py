@@ -11,14 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from gpusvm.backends.cpu.costs import COSTS, Costs
-from gpusvm.backends.cpu.lazy_block import fetch_lines
+from gpusvm.backends.cpu.loops.lazy_block import fetch_rows
+from gpusvm.backends.cpu.loops.simd import aligned_empty
 from gpusvm.backends.cpu.rows import PreparedRows
-from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.store import Store, StoredValues
-from gpusvm.backends.cpu.values import KernelValues, multiply_lines
-from gpusvm.backends.threads import thread_count
+from gpusvm.backends.cpu.values import KernelValues, multiply_stored
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import RBF, Kernel
+from gpusvm.runtime.threads import thread_count
 
 _ROWS, _LINES, _BLOCK = 20_480, 4096, 1024
 
@@ -55,15 +55,15 @@ def measure() -> Costs:
         return store
 
     write, store = _seconds(filled) / size - narrow, filled()
-    lines, panels = store.line_starts[:_LINES], np.arange(0, _ROWS, values.lanes)
-    read = _seconds(lambda: multiply_lines(store.memory, lines, np.ones(_LINES), panels)) / size
+    lines, panels = store.row_starts[:_LINES], np.arange(0, _ROWS, values.lanes)
+    read = _seconds(lambda: multiply_stored(store.memory, lines, np.ones(_LINES), panels)) / size
     source, block = StoredValues(values, store).source(_BLOCK), aligned_empty(_BLOCK**2, np.float32)
     source.rows[:] = random.permutation(_ROWS)[:_BLOCK]
-    source.line_starts[:] = np.resize(random.permutation(lines), _ROWS)
+    source.row_starts[:] = np.resize(random.permutation(lines), _ROWS)
 
     def gather() -> None:
         source.filled[:] = False
-        fetch_lines(source, block, _BLOCK, np.arange(_BLOCK))
+        fetch_rows(source, block, _BLOCK, np.arange(_BLOCK))
 
     picked = _seconds(gather) / _BLOCK**2 / thread_count()  # it runs on one thread
     measured = fixed, entry / 30, pairs / 256, (many - few) / 96, read / 4, write / 4, picked

@@ -91,6 +91,11 @@ def generated(rows: int, features: int, classes: int = 2, separation: float = 1.
     return datasets.make_classification(rows, features, **options, random_state=0)
 
 
+def _noisy() -> Data:
+    X, y = datasets.make_classification(100_000, 28, n_informative=12, flip_y=0.05, random_state=0)
+    return scale(X), y
+
+
 def _bundled(name: str) -> Data:
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     return scale(X), scale(y) if name == "diabetes" else y
@@ -129,6 +134,8 @@ def all_cases(path: Path | None) -> list[Case]:
         Case("family", "ijcnn1-linear", ijcnn1, {"kernel": "linear"}),
         Case("hard", "covtype", folder.forest, {"C": 32, "gamma": 32}),
         Case("hard", "covtype-7", partial(folder.forest, 40_000), {"C": 32, "gamma": 32}),
+        Case("large", "covtype-wide", folder.forest, {"C": 100, "gamma": 2}),
+        Case("large", "100k-x-28", _noisy, {"C": 10}),
         Case("sparse", "news20-2", partial(folder.news, True), {"C": 4, "gamma": 0.5}),
         Case("sparse", "news20-20", topics, {"kernel": "linear"}),
         Case("linear", "a9a-linearsvc", a9a, kind="LinearSVC"),

@@ -121,7 +121,7 @@ def _product_error(X: Array) -> float:
     device, (n, width), X = EmulatedDevice(), X.shape, X.astype(np.float32)
     tile = device.tuning.tensor_tile
     points = PlacedRows(device, X).prepare(np.zeros(width), np.float32, None, tile)
-    computed = device.download(RowCache(device, Kernel(RBF), points, n, whole=True).table)
+    computed = device.download(RowCache(device, Kernel(RBF), points, n, whole=True).matrix)
     exact = X.astype(np.float64) @ X.T.astype(np.float64)
     lengths = np.sqrt(exact.diagonal())
     return float(np.abs((computed.reshape(n, n) - exact) / np.outer(lengths, lengths)).max())

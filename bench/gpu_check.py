@@ -86,7 +86,7 @@ def check(folder: Path | None, report: dict[str, Any]) -> None:
     sanitizer = report["compute_sanitizer"] = shutil.which("compute-sanitizer")
     for tool in _SANITIZER_TOOLS if sanitizer else ():
         command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *_PYTEST, "--unpooled"]
-        untimed[tool] = [*command, "tests/cuda/test_safety.py"]
+        untimed[tool] = [*command, "tests/backends/cuda/test_safety.py"]
     with ThreadPoolExecutor() as threads:
         list(threads.map(stage, untimed, untimed.values(), repeat(_TEST_SECONDS)))
 

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
-from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
-from gpusvm.backends.cpu.selection import Variables, extremes, nominate
-from gpusvm.backends.cpu.simd import aligned_empty
-from gpusvm.backends.cpu.smo import LINES, solve_block
+from gpusvm.backends.cpu.loops.points import Points, mostly_zero, prepare
+from gpusvm.backends.cpu.loops.selection import Variables, extremes, nominate
+from gpusvm.backends.cpu.loops.simd import aligned_empty
+from gpusvm.backends.cpu.loops.smo import SIDE_ARRAYS, solve_block
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.cuda.programs import Program, Variant, find_kernel
 from gpusvm.backends.cuda.tuning import CHUNK, WARP, Card
@@ -68,9 +68,9 @@ class ReplayDevice(EmulatedDevice):
         super().__init__(capacity=card.memory_bytes, card=card)
         self.works: list[Work] = []
         self._downloads: list[Array] = []
-        self._near_values: list[int] = []  # of each job of the update that is to come
+        self._near_values: list[int] = []  # of each rectangle of the update that is to come
         self._recording: Iterator[Array] | None = None
-        # By a buffer of points, of a table or of blocks: the points that its values come from.
+        # By a buffer of points, of a matrix or of blocks: the points that its values come from.
         self._points: weakref.WeakKeyDictionary[Memory, Any] = weakref.WeakKeyDictionary()
 
     def record(self) -> None:
@@ -139,19 +139,21 @@ class ReplayDevice(EmulatedDevice):
         tasks = given.tasks[: given.grid[1]]
         sides = np.minimum(tasks["active"], given.q)[~tasks["settled"]].astype(np.int64)
         entries, itemsize = int(sides @ sides), values.dtype.itemsize
-        if source == "table":
+        if source == "matrix":
             return {"values_read": entries, "n_bytes": 2 * entries * itemsize}
         return {**_computed(given, entries // 2), "n_bytes": entries * itemsize}
 
     def _gather_block(self, given: Any) -> dict[str, Any]:
-        return self._gram(given, "table")
+        return self._gram(given, "matrix")
 
     def _solve(self, given: Any) -> dict[str, Any]:
         values, variables, q = self._points[given.memory["blocks"]], _variables(given), int(given.q)
         side, steps = round_up(q, values.lanes), [0]
-        block, lines = (aligned_empty(side * each, values.dtype) for each in (side, LINES))
+        block, side_arrays = (
+            aligned_empty(side * each, values.dtype) for each in (side, SIDE_ARRAYS)
+        )
         for k, task in enumerate(given.tasks[: given.grid[0]]):
-            given.jobs[k] = 0, 0, 0, 0
+            given.rectangles[k] = 0, 0, 0, 0
             if task["settled"]:
                 continue
             goal, step_limit, slot, first, active, _ = task.tolist()
@@ -165,14 +167,14 @@ class ReplayDevice(EmulatedDevice):
                 values.store_square(given.rows[members], block)
                 alone = whole and given.held is not None
                 limits = goal, 0.0 if alone else float(given.reduction), int(allowed)
-                steps.append(solve_block(block, lines, variables, members, *limits, None))
+                steps.append(solve_block(block, side_arrays, variables, members, *limits, None))
                 progress["steps"] += steps[-1]
             change = given.beta[members] - before
             moved = np.flatnonzero(change)
             progress["support"] += np.count_nonzero(given.beta[members]) - np.count_nonzero(before)
             given.changed[first:][: len(moved)] = given.rows[members[moved]]
             given.delta[first:][: len(moved)] = change[moved]
-            given.jobs[k] = first, active, first, len(moved)
+            given.rectangles[k] = first, active, first, len(moved)
             if given.capacity:
                 _claim(given, given.rows[members[moved]])
             if given.held is None:
@@ -187,7 +189,7 @@ class ReplayDevice(EmulatedDevice):
         values = KernelValues(_kernel(given), self._points_of(given, source))
         tile, count, blocks = given.variant.tile if source == "values" else STORED_TILE, 0, 0
         for k, (first, n_targets, left, n_columns) in enumerate(
-            given.jobs[: given.grid[1]].tolist()
+            given.rectangles[: given.grid[1]].tolist()
         ):
             if not n_targets or not n_columns:
                 continue
@@ -211,7 +213,7 @@ class ReplayDevice(EmulatedDevice):
             blocks += -(-len(targets) // tile.rows) * min(
                 given.slices, -(-n_columns // tile.columns)
             )
-        if source == "table":
+        if source == "matrix":
             return {
                 "blocks": blocks,
                 "values_read": count,
@@ -223,11 +225,13 @@ class ReplayDevice(EmulatedDevice):
         """It only counts, since the values that are skipped would change nothing."""
         bits = np.unpackbits(given.near.view(np.uint8), bitorder="little").view(np.bool_)
         near, size, pairs = bits.reshape(-1, 32 * given.words), 1 << int(given.granule_bits), 0
-        for k, job in enumerate(given.jobs[: given.grid[1]]):
-            if job["n_targets"] and job["n_columns"]:
-                count = job["n_targets"] if given.followers is None else given.n_leaders[k]
-                down = given.places[given.rows[given.order[job["targets"] :][:count]]]
-                along = given.places[given.changed[job["columns"] :][: job["n_columns"]]]
+        for k, rectangle in enumerate(given.rectangles[: given.grid[1]]):
+            if rectangle["n_targets"] and rectangle["n_columns"]:
+                count = rectangle["n_targets"] if given.followers is None else given.n_leaders[k]
+                down = given.places[given.rows[given.order[rectangle["targets"] :][:count]]]
+                along = given.places[
+                    given.changed[rectangle["columns"] :][: rectangle["n_columns"]]
+                ]
                 tops, lefts = np.arange(0, count, given.height), np.arange(0, len(along), size)
                 reached = np.logical_or.reduceat(near[down], tops)
                 listed = np.logical_or.reduceat(reached[:, along], lefts, axis=1)
@@ -262,13 +266,13 @@ class ReplayDevice(EmulatedDevice):
                 given.ring["issued"],
                 given.ring["round"] + 1,
             )
-        return self._update(given, "table")
+        return self._update(given, "matrix")
 
     def _add_slices(self, given: Any) -> dict[str, Any]:
         return {"n_bytes": 8 * int(given.slices) * int(given.slice_pitch) * given.grid[1]}
 
     def _store_rows(self, given: Any) -> dict[str, Any]:
-        self._points[given.memory["table"]] = self._points_of(given)
+        self._points[given.memory["matrix"]] = self._points_of(given)
         new = int(given.ring["issued"][0]) - int(given.ring["filled"][0])
         count, slices = (
             new * int(given.n_rows),
@@ -300,9 +304,9 @@ class ReplayDevice(EmulatedDevice):
         if (memory := given.memory[source]) not in self._points:
             X = _matrix(given)
             rows, origin = np.arange(X.shape[0], dtype=np.int32), np.zeros(X.shape[1])
-            listed = mostly_zero(X, origin, _kernel(given).by_differences)
+            is_sparse = mostly_zero(X, origin, _kernel(given).by_differences)
             term = _kernel(given).term
-            self._points[memory] = prepare(X, rows, origin, given.variant.real, listed, term)
+            self._points[memory] = prepare(X, rows, origin, given.variant.real, is_sparse, term)
         return self._points[memory]
 
 

@@ -21,7 +21,7 @@ from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.tuning import BOX_BYTES, Tile, tensor_tiles
-from gpusvm.backends.cuda.values import ComputedValues, Jobs, job_buffers, run
+from gpusvm.backends.cuda.values import ComputedValues, RectangleBounds, rectangle_buffers, run
 from gpusvm.backends.protocol import Product, Workspace
 from gpusvm.core.kernel import RBF, Kernel
 
@@ -74,9 +74,9 @@ def _time_update(
     points = placed.prepare(np.zeros(n_features), np.float32, None, tile)
     values = ComputedValues(device, Kernel(RBF, 1 / n_features), points)
     everyone = np.arange(sizes.targets)
-    job = Product(everyone, everyone[: sizes.columns], np.ones(sizes.columns))
-    buffers = job_buffers(device, values, [job])
-    launches = values.update(buffers, Jobs.within([sizes.targets], [sizes.columns]))
+    rectangle = Product(everyone, everyone[: sizes.columns], np.ones(sizes.columns))
+    buffers = rectangle_buffers(device, values, [rectangle])
+    launches = values.update(buffers, RectangleBounds.within([sizes.targets], [sizes.columns]))
 
     def update() -> None:
         run(launches)

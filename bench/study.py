@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bench.cases import Data, Folder
 from gpusvm import SVC, KernelPerceptron, MultipleKernelSVC, TextbookSVC
-from gpusvm.training.textbook import SELECTIONS
+from gpusvm.study.textbook import SELECTIONS
 
 _DRAWS = 25
 

@@ -1,12 +1,14 @@
 """The whole surface beside the faster peer: ``python -m bench.surface SEED ... [--one-core]``.
 
 Each seed, or each of a range such as 0-49, is a case of surface_cases.py. The worst come last.
+Every answer of gpusvm is checked, and one that is wrong or missing makes the command fail.
 """
 
 import argparse
 import multiprocessing
 import signal
 import statistics
+import sys
 import time
 import warnings
 from collections import defaultdict
@@ -21,6 +23,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from bench.measure import LIBRARIES
+from bench.score import score
 from bench.surface_cases import Draw, draw
 
 _PEERS = ("intelex", "scikit-learn")
@@ -28,6 +31,7 @@ _METHODS = ("predict", "decision_function", "predict_proba")
 _PREDICTED_ROWS = 2000
 _PATIENCE = 10  # a peer's fit is stopped at this many times ours, and counts as that
 _SHORT = 0.1  # seconds; a peer's fit under this is a small input
+_TOL, _SCORED_VALUES = 1e-3, 2e9  # past that many, the model's own float64 gap is taken
 
 Times = dict[str, float]
 
@@ -65,9 +69,35 @@ def _work(
                 times[method] = _best(partial(getattr(model, method), rows), clock)
         model.predict(X[:1])  # its loop may have to be compiled too
         times["one row"] = _best(partial(model.predict, X[:1]), clock)
-        out.send(times)
+        out.send(times | _quality(library, case, model, X, y))
         return
     out.send({})  # it refuses the case
+
+
+def _quality(library: str, case: Draw, model: Any, X: Any, y: Any) -> Times:
+    """Score a linear model by its objective, and a kernel model of ours by its gap."""
+    if "Linear" in case.model:
+        return {"objective": score(case.model, case.params, model, X, y).objective}
+    if not library.startswith("gpusvm"):
+        return {}
+    is_large = X.shape[0] * len(model.support_) * max(case.classes / 10, 1) > _SCORED_VALUES
+    gap = model.kkt_gap_ if is_large else score(case.model, case.params, model, X, y).gap
+    return {"gap": gap, "warned": model.fit_status_}
+
+
+def _verdict(ours: Times, theirs: dict[str, list[float]]) -> str:
+    """Empty if gpusvm's answer is right. The quality figures are taken out of ``ours``."""
+    if "objective" in ours:
+        objective, best = ours.pop("objective"), min(theirs["objective"], default=float("inf"))
+        return (
+            ""
+            if objective <= best * (1 + 1e-9)
+            else f"WRONG: objective {objective / best - 1:+.0e}"
+        )
+    if "gap" not in ours:
+        return "WRONG: not done in time" if ours else "WRONG: failed" if theirs["fit"] else ""
+    gap, warned = ours.pop("gap"), ours.pop("warned")
+    return "" if gap <= 2 * _TOL else f"{'warned' if warned else 'WRONG'}: gap {gap:.1e}"
 
 
 def _measure(library: str, case: Draw, data: Any, limit: float, one_core: bool) -> Times:
@@ -82,17 +112,20 @@ def _measure(library: str, case: Draw, data: Any, limit: float, one_core: bool) 
     return {"fit": limit} if process.exitcode in (-signal.SIGPROF, -signal.SIGALRM) else {}
 
 
-def _compare(case: Draw, one_core: bool) -> dict[str, tuple[float, float]]:
-    """Our time and the faster peer's, for each operation."""
+def _compare(case: Draw, one_core: bool) -> tuple[dict[str, tuple[float, float]], str]:
+    """Return our time and the faster peer's for each operation, and what is wrong with
+    our answer.
+    """
     data, theirs = case.data(), defaultdict(list)
     ours = _measure("gpusvm-cpu", case, data, 120, one_core)
     limit = max(_PATIENCE * ours.get("fit", 0), 0.3)
-    for peer in _PEERS if ours else ():
+    for peer in _PEERS:
         if hasattr(import_module(LIBRARIES[peer][0]), case.model):
             for operation, seconds in _measure(peer, case, data, limit, one_core).items():
                 theirs[operation].append(seconds)
             limit = min([limit, *(max(each, 0.3) for each in theirs["fit"])])
-    return {name: (ours[name], min(theirs[name])) for name in ours if theirs[name]}
+    verdict = _verdict(ours, theirs)
+    return {name: (ours[name], min(theirs[name])) for name in ours if theirs[name]}, verdict
 
 
 def _warm_up() -> None:
@@ -113,18 +146,19 @@ def _seeds(text: str) -> range:
     return range(int(first), int(last or first) + 1)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=_seeds, nargs="+")
     parser.add_argument("--one-core", action="store_true", help="one thread, and processor time")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     _warm_up()
-    results = defaultdict(list)
+    results, wrong = defaultdict(list), 0
     for case in map(draw, chain(*options.seeds)):
-        found = _compare(case, options.one_core)
+        found, verdict = _compare(case, options.one_core)
+        wrong += verdict.startswith("WRONG")
         cells = [f"{name} {a:.2g} s {b / a:.1f}x" for name, (a, b) in found.items()]
-        print(f"{case}: {'; '.join(cells) or 'refused'}", flush=True)
+        print(f"{case}: {'; '.join(cells) or 'refused'} {verdict}", flush=True)
         for name, (ours, theirs) in found.items():
             family = "linear" if "Linear" in case.model else "kernel"
             size = "small " if name == "fit" and theirs < _SHORT else ""
@@ -135,7 +169,9 @@ def main() -> None:
         print(f"\n{title}: {len(ratios)} cases, geometric mean {mean:.1f}x, {under} under 2x")
         for ratio, name in sorted(ratios)[:4]:
             print(f"  {ratio:.2f}x {name}")
+    print(f"\n{wrong} wrong answers")
+    return int(wrong > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

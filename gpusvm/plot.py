@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import as_dense
 from gpusvm.core.readout import class_pairs
+from gpusvm.estimators import docstrings
 from gpusvm.estimators.inputs import on_host
 
 try:
@@ -37,11 +38,26 @@ _MOST_TICKS = 16
 _MOST_WRITTEN_COLUMNS = 11
 
 
+@docstrings.described(
+    docstrings.AXES,
+    model="""fitted estimator
+        It may be inside a Pipeline or a fitted search.""",
+    X="""array of shape (n_samples, 2)
+        The points, which also set the range of the picture.""",
+    y="""array of shape (n_samples,) or None
+        Their labels. Without them, the points have their predicted colours.""",
+)
 def decision_regions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-    """The regions of a classifier or novelty detector on two features, under the points X.
+    """Draw the regions of a classifier or novelty detector on two features, under some points.
 
-    An SVM also gets dashed margins and rings round its support vectors. Without ``y`` the points
-    have their predicted colour.
+    An SVM also gets dashed margins, and rings round its support vectors.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from gpusvm import plot
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1]
+    >>> ax = plot.decision_regions(gpusvm.SVC().fit(X, y), X, y)
     """
     view, points = _View(model), _read_points(X, 2, "decision_regions")
     if is_regressor(view.last):
@@ -80,10 +96,22 @@ def decision_regions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) 
     return ax
 
 
+@docstrings.described(
+    docstrings.AXES,
+    model="""fitted estimator
+        It may be inside a Pipeline or a fitted search.""",
+    X="""array of shape (n_samples, 1)
+        The training samples.""",
+)
 def svr_tube(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
-    """A regression on one feature with its ε-tube, the points, and rings round the support vectors.
+    """Draw a regression on one feature, with its ε-tube and rings round its support vectors.
 
-    X and y are the training set.
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from gpusvm import plot
+    >>> X, y = [[0], [1], [2], [3]], [0, 1, 4, 9]
+    >>> ax = plot.svr_tube(gpusvm.SVR().fit(X, y), X, y)
     """
     view, points = _View(model), _read_points(X, 1, "svr_tube")
     y = column_or_1d(on_host(y))
@@ -111,12 +139,28 @@ def svr_tube(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@docstrings.described(
+    docstrings.AXES,
+    model="""fitted estimator
+        It must have been fitted with history=True.""",
+    curves="""str or sequence of str
+        Any of "train_score", "eval_score", "objective" and "gap". By default, the scores.""",
+    label="""str
+        The model's name in the legend.""",
+)
 def training_curves(
     model: Any, ax: Axes | None = None, *, curves: str | Sequence[str] = (), label: str = ""
 ) -> Axes:
-    """Curves of ``history_`` against the step: those named, or else the scores.
+    """Draw curves of ``history_`` against the step.
 
-    One call draws in one colour, so that several models can share an Axes, each with its ``label``.
+    One call draws in one colour, so that several models can be compared on one Axes.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from gpusvm import plot
+    >>> model = gpusvm.SVC(history=True).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> ax = plot.training_curves(model, curves="gap")
     """
     history = getattr(_View(model).last, "history_", None)
     if history is None:
@@ -138,8 +182,21 @@ def training_curves(
     return ax
 
 
+@docstrings.described(
+    docstrings.AXES,
+    search="""fitted search
+        gpusvm's or scikit-learn's. Its candidates must vary in two parameters.""",
+)
 def search_heat_map(search: Any, ax: Axes | None = None) -> Axes:
-    """The mean test score in ``cv_results_`` over two parameters, with the best cell framed."""
+    """Draw the mean test score over two parameters, with the best cell framed.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from gpusvm import plot
+    >>> search = gpusvm.GridSearchCV(gpusvm.SVC(), {"C": [1, 10], "gamma": [0.1, 1]}, cv=2)
+    >>> ax = plot.search_heat_map(search.fit([[0], [1], [2], [3]], [0, 0, 1, 1]))
+    """
     if not hasattr(search, "cv_results_"):
         raise ValueError("search_heat_map needs a fitted search, which has cv_results_.")
     results = search.cv_results_

@@ -16,7 +16,6 @@ from typing import IO, Any, NamedTuple, NoReturn
 import numpy as np
 from scipy import sparse
 
-from gpusvm.backends.cpu.parsing import ANY_ORDER
 from gpusvm.cli.arguments import Parser
 from gpusvm.cli.inference import predictions, regression_scores
 from gpusvm.cli.predict import UNUSED_PROBABILITIES, rows_for, score_lines
@@ -26,6 +25,7 @@ from gpusvm.cli.task import Task
 from gpusvm.cli.train import add_model_options, check_model_options, report_folds
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import LINEAR, NAMES, POLY, PRECOMPUTED, RBF, SIGMOID
+from gpusvm.estimators import docstrings
 from gpusvm.io.dataset import Dataset, with_width
 from gpusvm.io.files import FileFault, FileName, reading
 from gpusvm.io.instances import as_rows
@@ -43,6 +43,7 @@ from gpusvm.io.libsvm_model import (
 from gpusvm.io.models import read_model
 from gpusvm.io.rows import read_rows
 from gpusvm.io.scaling import Scaling
+from gpusvm.io.text.parsing import ANY_ORDER
 
 __all__ = [
     "C_SVC",
@@ -98,8 +99,23 @@ class _Parser(Parser):
 _TRAINING, _PREDICTION = _Parser(trains=True), _Parser(trains=False)
 
 
+@docstrings.described(
+    y="""sequence of numbers
+        The label or target of each row.""",
+    x="""list of dicts or sequences, array or sparse matrix
+        The rows. A dict maps feature numbers, from 1, to values.""",
+    isKernel="""bool
+        Whether the rows are a precomputed kernel, with each one's serial number at index 0.""",
+)
 class svm_problem:
-    """Labels, and rows as dicts, sequences, an array or a sparse matrix."""
+    """A training set, as LIBSVM's ``svm_problem``.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> svm_problem([1, -1], [{1: 1}, {1: -1}]).l
+    2
+    """
 
     def __init__(self, y: Any, x: Any, isKernel: bool = False) -> None:
         X, labels = as_rows(x, first_index=int(not isKernel)), np.array(y, float).ravel()
@@ -109,8 +125,19 @@ class svm_problem:
         self._data = Dataset("the problem", X, labels, lambda row: None)
 
 
+@docstrings.described(
+    options="""str, sequence of str or None
+        As on the command line, such as "-t 2 -c 4"."""
+)
 class svm_parameter:
-    """The options of ``gpusvm train``, as attributes with LIBSVM's names that may be changed."""
+    """The options of ``gpusvm train``, as attributes with LIBSVM's names that may be changed.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> svm_parameter("-c 4").C
+    4.0
+    """
 
     kernel_type: int
     gamma: float
@@ -168,7 +195,7 @@ class svm_model:
         return [[*map(svm_node._make, [*row.items(), (-1, 0.0)])] for row in self.get_SV()]
 
     def get_SV(self) -> list[dict[int, float]]:
-        if self._model.kernel.is_table:
+        if self._model.kernel.is_precomputed:
             return [{0: float(serial)} for serial in self._model.vectors.indices]
         return _as_dicts(self._model.vectors)
 
@@ -198,11 +225,25 @@ class svm_model:
         return bool(self.probA or self.prob_density_marks)
 
 
+@docstrings.described(
+    """svm_model or float
+        The model or, with ``-v``, the cross-validated accuracy or mean squared error.""",
+    arg1="""sequence of numbers, or svm_problem
+        The labels, or the whole training set.""",
+    arg2="""rows, str, svm_parameter or None
+        The rows that go with the labels, or the options for a problem.""",
+    arg3="""str, svm_parameter or None
+        The options that go with labels and rows.""",
+)
 def svm_train(arg1: Any, arg2: Any = None, arg3: Any = None) -> Any:
-    """``svm_train(y, x, options)`` or ``svm_train(problem, options)``.
+    """Train a model, as ``svm_train(y, x, options)`` or ``svm_train(problem, options)``.
 
-    The options are text or an ``svm_parameter``. With ``-v``, it returns the cross-validated
-    accuracy or mean squared error instead of a model.
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> model = svm_train([1, -1], [{1: 1}, {1: -1}], "-q")
+    >>> model.get_nr_sv()
+    2
     """
     given = arg2 if isinstance(arg1, svm_problem) else arg3
     param = given if isinstance(given, svm_parameter) else svm_parameter(given)
@@ -220,15 +261,33 @@ def svm_train(arg1: Any, arg2: Any = None, arg3: Any = None) -> Any:
     return svm_model(model, copy(param), fit.support.tolist() if fit else [])
 
 
+@docstrings.described(
+    """tuple
+        The predictions, their ``evaluations``, and each row's decision values or
+        probabilities.""",
+    y="""sequence of numbers
+        The true labels. It may be empty if they are not known.""",
+    x="""list of dicts or sequences, array or sparse matrix
+        The rows. A dict maps feature numbers, from 1, to values.""",
+    m="""svm_model
+        The model.""",
+    options="""str
+        "-b 1" asks for probabilities, and "-q" for no output.""",
+)
 def svm_predict(
     y: Any, x: Any, m: svm_model, options: str = ""
 ) -> tuple[list[float], tuple[float, float, float], list[list[float]]]:
-    """The predictions, their ``evaluations``, and the decision values or ``-b 1``'s probabilities.
+    """Predict some rows, and print how well the predictions match ``y``.
 
-    ``y`` may be empty if it is not known.
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> model = svm_train([1, -1], [{1: 1}, {1: -1}], "-q")
+    >>> svm_predict([], [{1: 2}], model, "-q")[0]
+    [1.0]
     """
     given, model = _prediction_options(options), m._model
-    X = as_rows(x, first_index=int(not model.kernel.is_table))
+    X = as_rows(x, first_index=int(not model.kernel.is_precomputed))
     data = Dataset("x", X, np.array(y if len(y) else [0] * X.shape[0], float), lambda row: None)
     if given.probability and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
@@ -245,8 +304,25 @@ def svm_predict(
     return answers.predicted.astype(float).tolist(), scores, details.tolist()
 
 
+@docstrings.described(
+    """tuple of three floats
+        The accuracy in percent, the mean squared error and the squared correlation.""",
+    ty="""sequence of numbers
+        The true values.""",
+    pv="""sequence of numbers
+        The predicted values.""",
+    useScipy="""bool
+        Accepted as in LIBSVM. It changes nothing.""",
+)
 def evaluations(ty: Any, pv: Any, useScipy: bool = True) -> tuple[float, float, float]:
-    """The accuracy in percent, the mean squared error and the squared correlation."""
+    """Compare predictions with the truth.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> evaluations([1, 2], [1, 3])
+    (50.0, 0.5, 1.0)
+    """
     actual, predicted = np.asarray(ty, float).ravel(), np.asarray(pv, float).ravel()
     if len(actual) != len(predicted):
         raise ValueError("len(ty) must be equal to len(pv)")
@@ -254,8 +330,24 @@ def evaluations(ty: Any, pv: Any, useScipy: bool = True) -> tuple[float, float, 
     return float(100 * (actual == predicted).mean()), float(error), float(correlation)
 
 
+@docstrings.described(
+    """tuple
+        The labels and the rows: a list and dicts, or an array and a ``csr_matrix``.""",
+    data_source="""path or file
+        What to read.""",
+    return_scipy="""bool
+        Whether to return an array and a sparse matrix.""",
+)
 def svm_read_problem(data_source: FileName | IO[Any], return_scipy: bool = False) -> Any:
-    """Labels and rows: a list and dicts, or an array and a ``csr_matrix``."""
+    """Read a data file in LIBSVM's format.
+
+    Examples
+    --------
+    >>> import io
+    >>> from gpusvm.svmutil import *
+    >>> svm_read_problem(io.StringIO("1 2:0.5"))
+    ([1.0], [{2: 0.5}])
+    """
     if isinstance(data_source, str | os.PathLike):
         with reading(data_source) as stream:
             labels, X, _ = read_rows(stream, data_source, manner=ANY_ORDER)
@@ -271,12 +363,41 @@ def svm_read_problem(data_source: FileName | IO[Any], return_scipy: bool = False
     return labels.ravel(), sparse.csr_matrix((X.data, X.indices - first, X.indptr), shape)
 
 
+@docstrings.described(
+    model_file_name="""path
+        An existing file is replaced only once the new one is whole.""",
+    model="""svm_model
+        The model.""",
+)
 def svm_save_model(model_file_name: FileName, model: svm_model) -> None:
+    """Write a model in LIBSVM's format.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> model = svm_train([1, -1], [{1: 1}, {1: -1}], "-q")
+    >>> svm_save_model("saved.model", model)
+    """
     write_model(model_file_name, model._model)
 
 
+@docstrings.described(
+    """svm_model or None
+        None if there is no such file, as in LIBSVM.""",
+    model_file_name="""path
+        The file.""",
+)
 def svm_load_model(model_file_name: FileName) -> svm_model | None:
-    """None if there is no such file, as in LIBSVM. A damaged one raises a ``ValueError``."""
+    """Read a model in LIBSVM's format. A damaged file raises a ``ValueError``.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> model = svm_train([1, -1], [{1: 1}, {1: -1}], "-q")
+    >>> svm_save_model("saved.model", model)
+    >>> svm_load_model("saved.model").get_nr_class()
+    2
+    """
     if not os.path.exists(model_file_name):
         print(f"can't open model file {model_file_name}")
         return None
@@ -286,8 +407,27 @@ def svm_load_model(model_file_name: FileName) -> svm_model | None:
     return svm_model(model, svm_parameter(), [])
 
 
+@docstrings.described(
+    """dict
+        Each column's "coef" and "offset", for ``csr_scale``.""",
+    x="""sparse matrix
+        The training rows.""",
+    lower="""float
+        Where a column's least value goes.""",
+    upper="""float
+        Where its greatest value goes.""",
+)
 def csr_find_scale_param(x: Any, lower: float = -1, upper: float = 1) -> dict[str, Array]:
-    """For ``csr_scale``, which then maps each column that varies onto [lower, upper]."""
+    """Find the map that takes each column that varies onto [lower, upper].
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> from scipy.sparse import csr_matrix
+    >>> x = csr_matrix([[0.0], [4.0]])
+    >>> csr_find_scale_param(x, 0, 1)["coef"].tolist()
+    [0.25]
+    """
     scaling = Scaling.of(sparse.csr_array(x), checked_interval(lower, upper))
     coef, offset = np.zeros((2, x.shape[1]))
     coef[scaling.features] = (upper - lower) / (scaling.greatest - scaling.least)
@@ -295,7 +435,25 @@ def csr_find_scale_param(x: Any, lower: float = -1, upper: float = 1) -> dict[st
     return {"coef": coef, "offset": offset}
 
 
+@docstrings.described(
+    """csr_matrix
+        The scaled rows.""",
+    x="""sparse matrix
+        The rows.""",
+    scale_param="""dict
+        The result of ``csr_find_scale_param``.""",
+)
 def csr_scale(x: Any, scale_param: dict[str, Array]) -> Any:
+    """Scale the columns of some rows.
+
+    Examples
+    --------
+    >>> from gpusvm.svmutil import *
+    >>> from scipy.sparse import csr_matrix
+    >>> x = csr_matrix([[0.0], [4.0]])
+    >>> csr_scale(x, csr_find_scale_param(x)).toarray().tolist()
+    [[-1.0], [1.0]]
+    """
     X = with_width(sparse.csr_array(x), len(scale_param["coef"]))
     offsets = sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array([scale_param["offset"]])
     return sparse.csr_matrix(X @ sparse.diags_array(scale_param["coef"]) + offsets)

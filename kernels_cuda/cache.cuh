@@ -1,7 +1,7 @@
 // The row cache: whole rows of inner products, which all problems and all kernel functions share.
 //
 // A row that a round needs and the cache lacks draws the next *ticket*, and so overwrites the
-// oldest line of a ring of `capacity`. The host promises that a round draws at most `reserve`
+// oldest slot of a ring of `capacity`. The host promises that a round draws at most `reserve`
 // tickets, and a row that so many could overwrite counts as absent. Which row gets which ticket
 // is left to chance, but no value depends on it.
 //

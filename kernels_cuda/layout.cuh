@@ -29,8 +29,9 @@ struct Team {
   int blocks;
 };
 
+// The part of K that one update covers.
 // f[order[targets + r]] += sum over c of K(that variable, changed[columns + c]) * delta[columns + c]
-struct Job {
+struct Rectangle {
   int targets;
   int n_targets;
   int columns;
@@ -75,7 +76,7 @@ struct LinearCall {
   double epsilon;
   double width;
   double step;
-  double along;  // these three are a Line; see gpusvm/backends/protocol.py
+  double along;  // these three are a LineSearch; see gpusvm/backends/protocol.py
   double length;
   double first_slope;
   double low;  // the line search's bracket

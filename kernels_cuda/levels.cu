@@ -32,10 +32,10 @@ shrink(const Level* levels, const signed char* bands, const double* beta, int* o
         p < level.inner ? saved_order[saved + p] : left_out[level.first + p - level.inner];
 }
 
-// Lists the net change of beta since `shrink`, as a job for update.cu on the variables left out.
+// Lists the net change of beta since `shrink`, as a rectangle for update.cu on the variables left out.
 extern "C" __global__ void __launch_bounds__(1024)
 list_net_change(const Level* levels, const int* saved_order, const double* saved_beta,
-                const double* beta, const int* rows, int* changed, real* delta, Job* jobs) {
+                const double* beta, const int* rows, int* changed, real* delta, Rectangle* rectangles) {
   const Level level = levels[blockIdx.x];
   const int saved = level.first + level.saved_at;
   int n_changed = 0;
@@ -52,5 +52,5 @@ list_net_change(const Level* levels, const int* saved_order, const double* saved
     }
   }
   if (threadIdx.x == 0)
-    jobs[blockIdx.x] = {level.first + level.inner, level.outer - level.inner, level.first, n_changed};
+    rectangles[blockIdx.x] = {level.first + level.inner, level.outer - level.inner, level.first, n_changed};
 }

@@ -1,7 +1,7 @@
-// The linear kernel needs no kernel values: a job's columns are summed into a weight vector, and
+// The linear kernel needs no kernel values: a rectangle's columns are summed into a weight vector, and
 // its targets are projected on that. The linear models make their passes with the same two kernels.
 //
-// Every row has one more feature, which holds `bias`.   w (jobs, n_features + 1)
+// Every row has one more feature, which holds `bias`.   w (rectangles, n_features + 1)
 // Layouts: DENSE SPARSE
 #include "layout.cuh"
 #include "reduce.cuh"
@@ -16,19 +16,19 @@ __device__ inline void add_exactly(double a, double b, double& sum, double& erro
   sum = next;
 }
 
-// w[job] = sum of delta * row over the job's columns. If `exactly`, w has as much again after it,
-// for the errors. Grid: (any if DENSE, else 1; jobs).
+// w[rectangle] = sum of delta * row over the rectangle's columns. If `exactly`, w has as much again after it,
+// for the errors. Grid: (any if DENSE, else 1; rectangles).
 extern "C" __global__ void __launch_bounds__(256, 2)
-sum_rows(const Job* jobs, const int* changed, const real* delta, const source* values,
+sum_rows(const Rectangle* rectangles, const int* changed, const real* delta, const source* values,
          const int* features, const long long* starts, int n_features, double bias, bool exactly,
          double* w) {
-  const Job job = jobs[blockIdx.y];
+  const Rectangle rectangle = rectangles[blockIdx.y];
   double* own = w + blockIdx.y * (n_features + 1LL);
   double* errors = own + (exactly ? gridDim.y * (n_features + 1LL) : 0);
   for (int k = blockIdx.x * blockDim.x + threadIdx.x; k <= n_features; k += gridDim.x * blockDim.x) {
     double sum = 0, error = 0;
-    const int end = LAYOUT == DENSE || k == n_features ? job.columns + job.n_columns : 0;
-    for (int first = job.columns; first < end; first += READS) {
+    const int end = LAYOUT == DENSE || k == n_features ? rectangle.columns + rectangle.n_columns : 0;
+    for (int first = rectangle.columns; first < end; first += READS) {
       double weights[READS], read[READS];
 #pragma unroll
       for (int c = 0; c < READS; c++) {
@@ -48,7 +48,7 @@ sum_rows(const Job* jobs, const int* changed, const real* delta, const source* v
 #if LAYOUT == SPARSE
   // One row at a time, in place of atomics, whose order would change the rounding.
   __syncthreads();  // w has been cleared
-  for (int c = job.columns; c < job.columns + job.n_columns; c++) {
+  for (int c = rectangle.columns; c < rectangle.columns + rectangle.n_columns; c++) {
     if (delta[c] == 0) continue;
     for (long long at = starts[changed[c]] + threadIdx.x; at < starts[changed[c] + 1]; at += blockDim.x)
       if (exactly) add_exactly(delta[c], values[at], own[features[at]], errors[features[at]]);
@@ -59,17 +59,17 @@ sum_rows(const Job* jobs, const int* changed, const real* delta, const source* v
 #endif
 }
 
-// f = (f if `adds`) + row * w[job] for each target. A warp takes a target.
-// Grid: (ceil(most targets / warps), jobs)
+// f = (f if `adds`) + row * w[rectangle] for each target. A warp takes a target.
+// Grid: (ceil(most targets / warps), rectangles)
 extern "C" __global__ void __launch_bounds__(256)
-project(const Job* jobs, const int* order, const int* rows, const source* values,
+project(const Rectangle* rectangles, const int* order, const int* rows, const source* values,
         const int* features, const long long* starts, int n_features, double bias, const double* w,
         bool adds, double* f) {
-  const Job job = jobs[blockIdx.y];
+  const Rectangle rectangle = rectangles[blockIdx.y];
   const int target = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
-  if (target >= job.n_targets) return;
+  if (target >= rectangle.n_targets) return;
   const double* own = w + blockIdx.y * (n_features + 1LL);
-  const int v = order[job.targets + target];
+  const int v = order[rectangle.targets + target];
   const long long start = LAYOUT == DENSE ? (long long)rows[v] * n_features : starts[rows[v]];
   const int length = LAYOUT == DENSE ? n_features : int(starts[rows[v] + 1] - start);
   double sum = 0;

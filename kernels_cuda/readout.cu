@@ -33,14 +33,14 @@ vote(const double* decisions, int n_outputs, int n_rows, int n_classes, double* 
 
 // Gauss-Jordan elimination, which needs no pivoting since the matrix is positive definite. Each lane
 // keeps to its own equations, which are the columns of the warp's system, with the right-hand sides
-// as a last line.   systems (n_warps, n_classes + 1, n_classes)
+// as a last column.   systems (n_warps, n_classes + 1, n_classes)
 extern "C" __global__ void __launch_bounds__(256)
 couple(const double* decisions, const double* sigmoids, double least, int n_outputs, int n_rows,
        int n_classes, int n_warps, double* systems, double* results) {
   const int lane = threadIdx.x % 32;
   if (warp_number() >= n_warps) return;
-  const auto at = [&](int line, int equation) -> double& {
-    return systems[(warp_number() * (n_classes + 1) + line) * n_classes + equation];
+  const auto at = [&](int column, int equation) -> double& {
+    return systems[(warp_number() * (n_classes + 1) + column) * n_classes + equation];
   };
   for (long long row = warp_number(); row < n_rows; row += n_warps) {
     __syncwarp();  // the last row's pivots have been read
@@ -62,7 +62,7 @@ couple(const double* decisions, const double* sigmoids, double least, int n_outp
       for (int own = lane; own < n_classes; own += 32) {
         if (own == pivot) continue;
         const double factor = at(pivot, own) / at(pivot, pivot);
-        for (int line = pivot + 1; line <= n_classes; line++) at(line, own) -= factor * at(line, pivot);
+        for (int column = pivot + 1; column <= n_classes; column++) at(column, own) -= factor * at(column, pivot);
       }
     }
     const auto share = [&](int own) { return fmax(at(n_classes, own) / at(own, own), 1e-300); };

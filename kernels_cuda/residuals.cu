@@ -72,16 +72,16 @@ weigh(const LinearCall* calls, const double* given, const double* factors, int n
   if (row < n_rows) out[r] = factors ? given[r] * factors[r] : given[r];
 }
 
-// parts[job] = sum of curvature * x * x' over the job's columns, for dense rows ending in `bias`.
-//   parts (jobs, width, width), width = n_features + 1   Grid: (width, jobs)
+// parts[rectangle] = sum of curvature * x * x' over the rectangle's columns, for dense rows ending in `bias`.
+//   parts (rectangles, width, width), width = n_features + 1   Grid: (width, rectangles)
 extern "C" __global__ void __launch_bounds__(256)
-sum_outer_products(const Job* jobs, const int* rows, const double* curvature, const double* values,
+sum_outer_products(const Rectangle* rectangles, const int* rows, const double* curvature, const double* values,
                    int n_features, double bias, double* parts) {
-  const Job job = jobs[blockIdx.y];
+  const Rectangle rectangle = rectangles[blockIdx.y];
   const int a = blockIdx.x, width = n_features + 1;
   for (int b = threadIdx.x; b < width; b += blockDim.x) {
     double sum = 0;
-    for (int r = job.columns; r < job.columns + job.n_columns; r++) {
+    for (int r = rectangle.columns; r < rectangle.columns + rectangle.n_columns; r++) {
       if (curvature[r] == 0) continue;
       const double* x = values + (long long)rows[r] * n_features;
       sum = fma((a < n_features ? x[a] : bias) * (b < n_features ? x[b] : bias), curvature[r], sum);

@@ -2,17 +2,17 @@
 #include "reduce.cuh"
 #include "targets.cuh"
 
-// Ends an update that was cut into slices of `width` columns. Grid: (ceil(most targets / 256), jobs)
+// Ends an update that was cut into slices of `width` columns. Grid: (ceil(most targets / 256), rectangles)
 extern "C" __global__ void __launch_bounds__(256)
-add_slices(const Job* jobs, const int* order, const int* followers, const int* n_leaders,
+add_slices(const Rectangle* rectangles, const int* order, const int* followers, const int* n_leaders,
            int width, int slices, int slice_pitch, const double* partials, double* f) {
-  const Job job = jobs[blockIdx.y];
-  const Targets all = targets_of(job, order, followers, n_leaders);
+  const Rectangle rectangle = rectangles[blockIdx.y];
+  const Targets all = targets_of(rectangle, order, followers, n_leaders);
   const int r = blockIdx.x * blockDim.x + threadIdx.x;
   if (r >= all.count) return;
   double total = 0;
   for (int slice = 0; slice < slices; slice++)
-    if (slice_of(job.n_columns, width, slice, slices).count > 0)
+    if (slice_of(rectangle.n_columns, width, slice, slices).count > 0)
       total += partials[(blockIdx.y * slices + slice) * slice_pitch + r];
   all.add(r, total, f);
 }

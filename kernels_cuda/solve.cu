@@ -137,17 +137,17 @@ __device__ inline int take_steps(const real* block, int q, int size, Items gradi
   return steps;
 }
 
-// Also lists the change as a job for the update, claims its rows if there is a row cache, and
+// Also lists the change as a rectangle for the update, claims its rows if there is a row cache, and
 // makes this round's nominees the held half of the next working set. A sweep has no `held`.
 extern "C" __global__ void __launch_bounds__(SOLVE_THREADS)
 solve(Task* tasks, const int* order, const real* blocks, const int* rows, const double* f,
       const double* lower, const double* upper, const signed char* group, int n_groups, int q,
-      double reduction, int most_steps, double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Job* jobs,
+      double reduction, int most_steps, double* beta, int* members, bool* held, Progress* progress, int* changed, real* delta, Rectangle* rectangles,
       Ring* ring, int* claimed, long long* tickets, int* owners, int capacity, int reserve) {
   const Task task = tasks[blockIdx.x];
   const int t = threadIdx.x;
   if (task.settled) {
-    if (t == 0) jobs[blockIdx.x] = {0, 0, 0, 0};
+    if (t == 0) rectangles[blockIdx.x] = {0, 0, 0, 0};
     return;
   }
   const WorkingSet set = working_set(task, order, members, q);
@@ -209,6 +209,6 @@ solve(Task* tasks, const int* order, const real* blocks, const int* rows, const 
   if (t == 0) {
     standing.steps += steps;
     tasks[blockIdx.x].settled = allowed <= 0;
-    jobs[blockIdx.x] = {task.first, task.active, task.first, n_changed};
+    rectangles[blockIdx.x] = {task.first, task.active, task.first, n_changed};
   }
 }

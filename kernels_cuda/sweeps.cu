@@ -1,7 +1,7 @@
 // What a round of a sweep adds to the four steps. See gpusvm/backends/locality.py.
 //
 // Each block of the sweep is a Task of its own, over a stretch of `toured`, so the usual kernels
-// nominate, compute and solve it. Their changes then become one job for each problem, and after the
+// nominate, compute and solve it. Their changes then become one rectangle for each problem, and after the
 // update that joint step is cut back if it has gone too far.
 //
 // A problem that has several blocks keeps its `order` sorted by `places`, each data row's cell. The
@@ -56,19 +56,19 @@ take_tour(const Task* tasks, const Team* teams, const int* order, const int* row
   });
 }
 
-// Makes one job of the blocks' changes, and the blocks ready for another round.
+// Makes one rectangle of the blocks' changes, and the blocks ready for another round.
 // Grid: (most blocks of a task, tasks)
 extern "C" __global__ void __launch_bounds__(256)
-merge_changes(const Task* tasks, const Team* teams, const Job* block_jobs, const int* block_changed,
+merge_changes(const Task* tasks, const Team* teams, const Rectangle* block_rectangles, const int* block_changed,
               const real* block_delta, Task* block_tasks, Progress* block_progress, Progress* progress,
-              int* changed, real* delta, Job* jobs) {
+              int* changed, real* delta, Rectangle* rectangles) {
   const Task task = tasks[blockIdx.y];
   const Team team = teams[blockIdx.y];
   if (blockIdx.x >= team.blocks) return;
   double earlier = 0;
-  for (int b = threadIdx.x % 32; b < blockIdx.x; b += 32) earlier += block_jobs[team.first + b].n_columns;
+  for (int b = threadIdx.x % 32; b < blockIdx.x; b += 32) earlier += block_rectangles[team.first + b].n_columns;
   const int before = int(warp_sum(earlier));
-  const Job own = block_jobs[team.first + blockIdx.x];
+  const Rectangle own = block_rectangles[team.first + blockIdx.x];
   for (int c = threadIdx.x; c < own.n_columns; c += blockDim.x) {
     changed[task.first + before + c] = block_changed[own.columns + c];
     delta[task.first + before + c] = block_delta[own.columns + c];
@@ -85,7 +85,7 @@ merge_changes(const Task* tasks, const Team* teams, const Job* block_jobs, const
   if (threadIdx.x > 0) return;
   progress[task.slot].steps += (long long)steps;
   progress[task.slot].support += int(support);
-  jobs[blockIdx.y] = {task.first, task.active, task.first, before + own.n_columns};
+  rectangles[blockIdx.y] = {task.first, task.active, task.first, before + own.n_columns};
 }
 
 // Each warp's part of the objective's slope and curvature along the joint step.

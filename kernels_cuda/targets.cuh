@@ -1,10 +1,10 @@
 // Whose f a block of an update changes, and how its sums get there.
 //
-// In regression two variables share each row. Where both are among a job's targets, one *leads* and
+// In regression two variables share each row. Where both are among a rectangle's targets, one *leads* and
 // the other follows: the row is computed once, for the leader, and both get the sum.
 //
 // With one slice a block adds to f itself. With more it leaves its sums for `add_slices`.
-//   followers (variables), placed as `order`   n_leaders (jobs)   partials (jobs, slices, slice_pitch)
+//   followers (variables), placed as `order`   n_leaders (rectangles)   partials (rectangles, slices, slice_pitch)
 #pragma once
 #include "layout.cuh"
 #include "slices.cuh"
@@ -20,11 +20,11 @@ struct Targets {
   }
 };
 
-// Of the job that is the block's blockIdx.y. Where there are `followers`, `order` lists the leaders.
-__device__ inline Targets targets_of(Job job, const int* order, const int* followers,
+// Of the rectangle that is the block's blockIdx.y. Where there are `followers`, `order` lists the leaders.
+__device__ inline Targets targets_of(Rectangle rectangle, const int* order, const int* followers,
                                      const int* n_leaders) {
-  if (!followers || job.n_targets == 0) return {order + job.targets, nullptr, job.n_targets};
-  return {order + job.targets, followers + job.targets, n_leaders[blockIdx.y]};
+  if (!followers || rectangle.n_targets == 0) return {order + rectangle.targets, nullptr, rectangle.n_targets};
+  return {order + rectangle.targets, followers + rectangle.targets, n_leaders[blockIdx.y]};
 }
 
 // Where the sums of the block's slice start in `partials`.

@@ -2,7 +2,7 @@
 //
 // A block takes TILE_ROWS targets and runs along one slice of the changed columns, or the part of
 // it that near.cu has listed. The columns have points of their own, which may be the same.
-// Grid: (ceil(most targets / TILE_ROWS) * slices, jobs)
+// Grid: (ceil(most targets / TILE_ROWS) * slices, rectangles)
 // Layouts: DENSE SPLIT SPARSE
 #include "near.cuh"
 #include "targets.cuh"
@@ -24,7 +24,7 @@ struct Total {
 constexpr int FOLD = LAYOUT == SPLIT ? 2 : 1;
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
-update(const Job* jobs, const int* order, const int* rows, const int* changed, const real* delta,
+update(const Rectangle* rectangles, const int* order, const int* rows, const int* changed, const real* delta,
        const source* values, const real* norms, const real* scales, const int* features,
        const long long* starts,
        const source* column_values, const real* column_norms, const real* column_scales,
@@ -32,18 +32,18 @@ update(const Job* jobs, const int* order, const int* rows, const int* changed, c
        const int* granules, const int* near_counts, int granule_bits, int granule_pitch,
        const int* followers, const int* n_leaders, int slices, int slice_pitch, double* partials, double* f) {
   __shared__ double parts[ROW_WARPS][TILE_ROWS];
-  const Job job = jobs[blockIdx.y];
-  const Targets all = targets_of(job, order, followers, n_leaders);
-  const Slice slice = slice_of(job.n_columns, TILE_COLUMNS, blockIdx.x % slices, slices);
+  const Rectangle rectangle = rectangles[blockIdx.y];
+  const Targets all = targets_of(rectangle, order, followers, n_leaders);
+  const Slice slice = slice_of(rectangle.n_columns, TILE_COLUMNS, blockIdx.x % slices, slices);
   const int top = blockIdx.x / slices * TILE_ROWS;
   if (top >= all.count || slice.count == 0) return;
-  const int first_target = job.targets + top;
+  const int first_target = rectangle.targets + top;
   __shared__ int first_partial;  // the tile leaves no register for it
   if (threadIdx.x == 0) first_partial = partials_start(slices, slice_pitch) + top;
 
   const Points points = {values, norms, scales, features, starts, high_only};
   const auto targets = side(points, all.count - top, [&](int r) { return rows[order[first_target + r]]; });
-  const int first = granules ? block_number() * granule_pitch : job.columns + slice.first;
+  const int first = granules ? block_number() * granule_pitch : rectangle.columns + slice.first;
   const auto place_of = [&](int c) {
     return granules ? granules[first + (c >> granule_bits)] + (c & ((1 << granule_bits) - 1)) : first + c;
   };

@@ -1,6 +1,6 @@
-// The variables of a task's block: all the active ones if they fit, else its line of `members`.
+// The variables of a task's block: all the active ones if they fit, else its row of `members`.
 //
-// A line has the last round's nominees, which are *held*, and then this round's. -1 is a gap.
+// A row has the last round's nominees, which are *held*, and then this round's. -1 is a gap.
 //   members (slots, q)
 #pragma once
 #include "layout.cuh"
@@ -20,11 +20,11 @@ __device__ inline WorkingSet working_set(const Task& task, const int* order, con
 
 // Makes this round's nominees the held half of the next working set. A whole block calls it.
 __device__ inline void hold_nominees(const Task& task, int q, int* members, bool* held) {
-  int* line = members + task.slot * q;
+  int* own = members + task.slot * q;
   for (int k = threadIdx.x; k < q / 2; k += blockDim.x) {
-    const int old = line[k], fresh = task.active <= q ? -1 : line[q / 2 + k];
+    const int old = own[k], fresh = task.active <= q ? -1 : own[q / 2 + k];
     if (old >= 0) held[old] = false;
     if (fresh >= 0) held[fresh] = true;
-    line[k] = fresh;
+    own[k] = fresh;
   }
 }

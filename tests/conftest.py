@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from sklearn import config_context
 
-from gpusvm.backends import memory, warm_up
 from gpusvm.backends.choice import backend_for
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.device import Device
+from gpusvm.runtime import memory, warm_up
 from tests.emulator.build import MODES
 from tests.emulator.device import EmulatedDevice, TensorOnDevice
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from scipy.sparse import issparse
 
-from gpusvm.backends import warm_up
 from gpusvm.backends.protocol import Backend
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import DeviceArray, LazyTable, Matrix
+from gpusvm.core.data import DeviceArray, LazyGram, Matrix
 from gpusvm.core.errors import DeviceError, DeviceWarning
+from gpusvm.runtime import warm_up
 
 # In multiply-adds: about a tenth of a second on a few cores. Below it, launches and transfers are
 # expected to cost what a GPU saves. An estimate, until the benchmark has run on one.
@@ -79,7 +79,7 @@ def _seconds_in_numpy(kind: str, X: Matrix, columns: float) -> float:
 
 
 def backend_to_fit(
-    X: Matrix, device: str, columns: float, is_table: bool = False, may_stream: bool = False
+    X: Matrix, device: str, columns: float, is_precomputed: bool = False, may_stream: bool = False
 ) -> Backend:
     """Choose a backend as backend_for does, and check that it has the memory for a fit.
 
@@ -87,19 +87,24 @@ def backend_to_fit(
 
     A fit that ``may_stream`` uses a kernel matrix, whose rows need not all be on the GPU at once.
     """
-    if isinstance(X, LazyTable):  # its function sets the pace, wherever the solver runs
+    if isinstance(X, LazyGram):  # its function sets the pace, wherever the solver runs
         return open_backend("cpu")
-    kind = "table" if is_table else "fit" if may_stream else "passes"
+    kind = "precomputed" if is_precomputed else "fit" if may_stream else "passes"
     backend = backend_for(X, device, columns, kind=kind)
-    shortfall = backend.shortfall(X, is_table)
+    shortfall = backend.shortfall(X, is_precomputed)
     if shortfall is None:
         return backend
-    if may_stream and not is_table and isinstance(backend, _Streaming) and backend.can_stream(X):
+    if (
+        may_stream
+        and not is_precomputed
+        and isinstance(backend, _Streaming)
+        and backend.can_stream(X)
+    ):
         return backend
     if device != "auto" or backend.name == "cpu" or isinstance(X, DeviceArray):
         raise MemoryError(shortfall)
     _report_once(shortfall)
-    return backend_to_fit(X, "cpu", columns, is_table)
+    return backend_to_fit(X, "cpu", columns, is_precomputed)
 
 
 def from_gpu(array: Any) -> DeviceArray | Array | None:
@@ -136,7 +141,7 @@ def open_backend(device: str, job: _Job | None = None) -> Backend:
         all_pass = opened.may_use(first_use.for_job(*job, opened.tuning) if job else [])
     except MemoryError as error:
         raise DeviceError(f"There is no room for the self-test. {error}") from error
-    if job and job[0] == "table" and not all_pass:
+    if job and job[0] == "precomputed" and not all_pass:
         raise DeviceError(f"{opened.name} fails the self-test for a precomputed kernel.")
     return CudaBackend(opened)
 

@@ -15,7 +15,9 @@ from gpusvm.core.kernel import PRODUCT, RBF, Kernel
 from gpusvm.core.neighbourhoods import FLOORS
 
 LEAST_ROWS = 4096  # two ordinary blocks would hold fewer, and there would be little to skip
-SWEEP_REDUCTION = 0.03  # a block is solved to this share of its own gap, or of the whole problem's
+SWEEP_REDUCTION = (
+    0.03  # a block is solved to this fraction of its own gap, or of the whole problem's
+)
 CYCLE = 5  # rounds, of which the last is an ordinary one: it moves Σβ between distant cells
 BLOCK = 1024  # variables
 

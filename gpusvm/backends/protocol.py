@@ -15,8 +15,8 @@ from gpusvm.core.loss import Loss
 from gpusvm.core.problem import State
 from gpusvm.core.readout import PLAIN, Reading, Readout
 
-# A block is solved until its gap is this share of its first gap, or this share of the goal. It
-# overshoots the goal so that rounding does not call for another round.
+# A block is solved until its gap is this fraction of its first gap, or this fraction of the goal.
+# It overshoots the goal so that rounding does not call for another round.
 BLOCK_REDUCTION = 0.1
 GOAL_OVERSHOOT = 0.5
 FLOAT32_REDUCTION = 2.0**-17  # as far as a float32 gradient can take a block at one go
@@ -161,13 +161,14 @@ class KernelMatrix(Protocol):
         """Return a matrix of the same rows under this kernel, for many problems.
 
         All matrices that come from one share its prepared rows and, if the budget allows, one
-        table of inner products.
+        store of inner products.
         """
 
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
     ) -> list[Array]:
-        """Compute each product as float64 sums, of kernel values that have at least this precision.
+        """Compute each product as float64 sums, of kernel values that have at least this
+        precision.
         """
 
     def solve_whole(
@@ -185,7 +186,7 @@ class KernelMatrix(Protocol):
         """Split ``problems`` into waves that fit in memory, and ``drive`` a workspace for each."""
 
     def norms(self) -> Array:
-        """Each row's squared distance from the kernel's origin; for a table, its diagonal."""
+        """Each row's squared distance from the kernel's origin; if precomputed, its diagonal."""
 
 
 @runtime_checkable
@@ -210,7 +211,7 @@ def run_alone(solving: Solving) -> None:
             result = solving.send(result)
 
 
-class Line(NamedTuple):
+class LineSearch(NamedTuple):
     """What a line search needs to know of ½|w + step · direction|², and the objective's first
     slope.
     """
@@ -234,7 +235,7 @@ class Residuals(Protocol):
         Returns w, the passes spent, and whether LIBLINEAR's stopping test holds for ``tol``.
         """
 
-    def search(self, direction: Array, loss: Loss, line: Line) -> Reply:
+    def search(self, direction: Array, loss: Loss, line: LineSearch) -> Reply:
         """The step that about minimises the objective along the direction.
 
         The slope is piecewise linear and rising. Newton steps within a bracket find a place where
@@ -285,11 +286,12 @@ class Backend(Protocol):
     def breadth(self) -> int:
         """How many small problems it solves in the time of one."""
 
-    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
+    def shortfall(self, X: Matrix, is_precomputed: bool) -> str | None:
         """Why a fit on X would not fit in this device's memory, if it would not."""
 
     def measures(self, X: Matrix, cache_bytes: int | None) -> Measures:
-        """Measure rows whose kernel matrix, with the same ``cache_bytes``, will be asked for next.
+        """Measure rows whose kernel matrix, with the same ``cache_bytes``, will be asked
+        for next.
         """
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:

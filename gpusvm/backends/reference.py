@@ -86,13 +86,15 @@ def select(state: State, active: Array, held: Array, q: int, seed: int) -> Array
     stripes = np.arange(-(-len(active) // segments))[:, None]
     rotations = (stripes + seed) * 2654435761 % 2**32 >> 16
     positions = stripes * segments + (np.arange(segments) - rotations) % segments
-    table = active.take(positions, mode="clip")  # a segment in each column
-    eligible = (positions < len(active)) & ~np.isin(table, held)
-    rising, falling = _candidates(state, table, state.f[table])
+    striped = active.take(positions, mode="clip")  # a segment in each column
+    eligible = (positions < len(active)) & ~np.isin(striped, held)
+    rising, falling = _candidates(state, striped, state.f[striped])
     nominees = []
     for group in range(n_groups):
-        keys = np.where(eligible & (state.batch.group[table] == group), [rising, -falling], np.inf)
-        pairs = np.take_along_axis(table, keys.argmin(axis=1), axis=0)
+        keys = np.where(
+            eligible & (state.batch.group[striped] == group), [rising, -falling], np.inf
+        )
+        pairs = np.take_along_axis(striped, keys.argmin(axis=1), axis=0)
         wanted = keys.min(axis=1) < np.inf
         wanted[1] &= ~wanted[0] | (pairs[1] != pairs[0])
         nominees.append(pairs.T[wanted.T])
@@ -157,9 +159,10 @@ def sweep_blocks(state: State, active: Array, places: Array, sweep: Sweep) -> li
 
 
 def join(f: Array, delta: Array, change: Array) -> float:
-    """The share to take of several blocks' Δβ, which moves their f by ``change``.
+    """The fraction to take of several blocks' Δβ, which moves their f by ``change``.
 
-    Each block has kept its own sum, so any share is feasible. This one cannot raise the objective.
+    Each block has kept its own sum, so any fraction is feasible. This one cannot raise the
+    objective.
     """
     slope, curvature = delta @ f, delta @ change
     too_far = curvature > 0 and -slope < LEAST_WHOLE_STEP * curvature

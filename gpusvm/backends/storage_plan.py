@@ -1,6 +1,6 @@
 """Whether kernel values are stored or computed anew. The CPU and CUDA both ask here.
 
-A *line* is one row's values against all the rows of a store.
+A *kernel row* is one data row's values against all the rows of a store.
 """
 
 from enum import Enum
@@ -11,7 +11,7 @@ _WORTH_STORING = 1.3  # times the cost of reading a value, since each has to be 
 
 class Storage(Enum):
     NOTHING = "every value is computed where it is needed"
-    LINES = "some rows' lines are kept"
+    ROWS = "some kernel rows are kept"
     ALL = "the whole matrix is computed at once"
 
 
@@ -25,12 +25,15 @@ class Demand(NamedTuple):
 
 
 def plan_storage(demand: Demand, capacity: int, compute_cost: float, read_cost: float) -> Storage:
-    """``capacity`` is the lines that fit the budget. The costs are of one value, in any unit."""
+    """``capacity`` is the kernel rows that fit the budget.
+
+    The costs are of one value, in any unit.
+    """
     if compute_cost < _WORTH_STORING * read_cost:
         return Storage.NOTHING
     if demand.shared_entries >= demand.n_rows**2 and capacity >= demand.n_rows:
         return Storage.ALL
-    # With less room, a round's lines would push out those of the round before.
+    # With less room, a round's kernel rows would push out those of the round before.
     has_room = capacity >= min(2 * demand.working_set, demand.n_rows)
     wanted = demand.working_set and has_room and not demand.is_local
-    return Storage.LINES if wanted else Storage.NOTHING
+    return Storage.ROWS if wanted else Storage.NOTHING

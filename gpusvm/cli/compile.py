@@ -14,9 +14,9 @@ import numpy as np
 from scipy import sparse
 
 import gpusvm
-from gpusvm.backends import warm_up
 from gpusvm.cli.arguments import Parser
 from gpusvm.core.data import Matrix
+from gpusvm.runtime import warm_up
 
 _LOWEST_PRIORITY = 19
 

@@ -16,7 +16,7 @@ from gpusvm.cli.task import Task
 from gpusvm.core.arrays import pieces
 from gpusvm.solver.solve import Check
 from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import VARIABLES_PER_BATCH, Setting, train_together
+from gpusvm.training.recipes import VARIABLES_PER_BATCH, Setting, train_together
 from gpusvm.training.scores import decision_values
 
 _FEW_ROWS = 1000  # Fewer give scores too noisy to follow, and a whole grid that is quick.
@@ -105,8 +105,8 @@ class Grid:
         for piece in pieces(sizes, VARIABLES_PER_BATCH):
             runs = []
             for k in range(len(self._folds))[piece]:
-                job = task.job_without(self._folds[k], cost, measure.needs_probabilities)
-                runs.append(job(Setting(solver, None, starts[k] if starts else None)))
+                recipe = task.recipe_without(self._folds[k], cost, measure.needs_probabilities)
+                runs.append(recipe(Setting(solver, None, starts[k] if starts else None)))
             fits += train_together(solver, runs)
 
         scores, errors = [], []

@@ -10,9 +10,9 @@ from gpusvm.io.dataset import with_width
 from gpusvm.io.libsvm_model import CLASSIFIERS, ONE_CLASS, LibsvmModel
 from gpusvm.io.models import Model
 from gpusvm.io.predictions import Predictions
+from gpusvm.prediction.predictor import Predictor, finite_result
 from gpusvm.training.fit import terms_of
-from gpusvm.training.foreign import careful
-from gpusvm.training.prediction import Predictor, finite_result
+from gpusvm.training.foreign import guarded_against_cancellation
 from gpusvm.training.uncertainty import inlier_probability
 
 
@@ -76,7 +76,10 @@ def _predictor(model: LibsvmModel, width: int) -> Predictor:
     if (predictor := model.predictors.get(width)) is None:
         terms = terms_of(model.dual_coef, model.n_support)
         vectors = with_width(model.vectors, width)
-        kernel, n_outputs = careful(model.kernel, vectors), len(model.intercepts)
+        kernel, n_outputs = (
+            guarded_against_cancellation(model.kernel, vectors),
+            len(model.intercepts),
+        )
         predictor = Predictor(Expansion(kernel, vectors, n_outputs, *terms), model.intercepts, 0.0)
         model.predictors.clear()
         model.predictors[width] = predictor

@@ -7,10 +7,10 @@ from importlib import metadata
 from gpusvm import __version__
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.self_test import SelfTest
-from gpusvm.backends.memory import available_bytes
-from gpusvm.backends.threads import thread_count
 from gpusvm.cli.arguments import Parser
 from gpusvm.core.errors import DeviceError
+from gpusvm.runtime.memory import available_bytes
+from gpusvm.runtime.threads import thread_count
 
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pyarrow", "duckdb", "matplotlib")
 

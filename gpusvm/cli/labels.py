@@ -8,7 +8,7 @@ from gpusvm.core.arrays import Array
 from gpusvm.io.dataset import Dataset
 from gpusvm.io.files import FileFault, quoted
 from gpusvm.io.words import loosely, number_or_nan
-from gpusvm.training.multiclass import MOST_CLASSES
+from gpusvm.training.fit import MOST_CLASSES
 
 
 def read_classes(data: Dataset, is_linear: bool) -> tuple[Array, Array, list[str] | None]:

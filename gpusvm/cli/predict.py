@@ -85,12 +85,12 @@ def _unpack(path: FileName, stream: IO[bytes]) -> Model:
 
 def rows_for(model: Model, data: Dataset) -> csr_array:
     if isinstance(model, LibsvmModel):
-        is_table, known = model.kernel.is_table, model.vectors.indices
+        is_precomputed, known = model.kernel.is_precomputed, model.vectors.indices
         needs = model.vectors.shape[1] - 1
     else:
-        is_table, known, needs = False, np.arange(len(model.w)) + 1, len(model.w)
+        is_precomputed, known, needs = False, np.arange(len(model.w)) + 1, len(model.w)
     has = data.X.shape[1] - 1
-    if is_table and has < needs:
+    if is_precomputed and has < needs:
         cause = f"the model needs kernel values up to index {needs}, and the file ends at {has}."
         raise FileFault.at(data.path, cause)
     # Where columns are matched by place, a stray one would shift the others.
@@ -103,7 +103,7 @@ def rows_for(model: Model, data: Dataset) -> csr_array:
         raise FileFault.at(data.path, cause)
     scaling = model.extras.scaling
     known = scaling.features if scaling else known
-    if not is_table and known.size and known.all() and not data.X.indices.all():
+    if not is_precomputed and known.size and known.all() and not data.X.indices.all():
         message = f"{data.path} uses index 0 and the model does not: check that both count from 1."
         warnings.warn(message, stacklevel=1)
     if not scaling:

@@ -1,4 +1,4 @@
-"""svm-train's options applied to a data file: its jobs and folds, and the models they give."""
+"""svm-train's options applied to a data file: its recipes and folds, and the models they give."""
 
 import sys
 import warnings
@@ -21,13 +21,13 @@ from gpusvm.io.libsvm_model import (
     LibsvmModel,
     serial_numbers,
 )
+from gpusvm.prediction.predictor import column_pickers
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import Job, train
 from gpusvm.training.kernel_setup import KernelParameters, Solvers
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
-from gpusvm.training.prediction import column_pickers
+from gpusvm.training.recipes import Recipe, train
 from gpusvm.training.uncertainty import density_marks, laplace_scale
 from gpusvm.training.unpaired import novelty, regression
 
@@ -50,10 +50,10 @@ class Task(Examples):
             vectors = self.data.X[:0]
             return LibsvmModel(self.kind, self.kernel, vectors, *arrays, extras=self.extras), None
         wanted = self.options.probability
-        job = self._job(self.weights, self.options.cost, wanted)
+        recipe = self._recipe(self.weights, self.options.cost, wanted)
         needs_folds = wanted and self.kind in REGRESSORS
         solver = self._solver(1 + needs_folds * _FOLDS_FOR_ERRORS)
-        fit = self._fit(solver, job)
+        fit = self._fit(solver, recipe)
         model = self._model(fit)
         if needs_folds:
             errors = self.targets - self._held_out(solver, _FOLDS_FOR_ERRORS, fit)
@@ -70,7 +70,7 @@ class Task(Examples):
         """Each row's prediction by the model that was trained without its fold."""
         if len(self.labels) == 1:
             return self.targets
-        self._job(self.weights, self.options.cost, False)  # for its checks
+        self._recipe(self.weights, self.options.cost, False)  # for its checks
         return self._held_out(self._solver(n_folds), n_folds)
 
     def _held_out(self, solver: Solver, n_folds: int, start: Fit | None = None) -> Array:
@@ -81,8 +81,8 @@ class Task(Examples):
             if len(self.labels) and len(left) < 2:
                 predicted[rows] = left[0] if len(left) else self.labels[0]
                 continue
-            job = self.job_without(rows, self.options.cost, by_probability)
-            start = self._fit(solver, job, start)
+            recipe = self.recipe_without(rows, self.options.cost, by_probability)
+            start = self._fit(solver, recipe, start)
             answers = predictions(self._model(start), self.data.X[rows], device, by_probability)
             predicted[rows] = answers.predicted
         return predicted
@@ -100,15 +100,15 @@ class Task(Examples):
         return KernelParameters(NAMES[self.kernel.kind], gamma, *self.kernel[2:4])
 
     def solvers(self, n_fits: int) -> Solvers:
-        X, is_table = self.data.X, self._serials is not None
-        X = X[:, self._serials].toarray() if is_table else X
-        return Solvers(X, self.options.device, self.settings().cache_bytes, n_fits, is_table)
+        X, is_precomputed = self.data.X, self._serials is not None
+        X = X[:, self._serials].toarray() if is_precomputed else X
+        return Solvers(X, self.options.device, self.settings().cache_bytes, n_fits, is_precomputed)
 
-    def job_without(self, rows: Array, cost: float, calibrates: bool) -> Job:
+    def recipe_without(self, rows: Array, cost: float, calibrates: bool) -> Recipe:
         weights = self.weights.copy()
         weights[rows] = 0
         try:
-            return self._job(weights, cost, calibrates)
+            return self._recipe(weights, cost, calibrates)
         except ValueError as error:
             raise ValueError(f"in a fold, {error}") from None
 
@@ -116,7 +116,7 @@ class Task(Examples):
         if verdict := fit.verdict(tol, None, None if self.kind in (NU_SVC, ONE_CLASS) else cost):
             warnings.warn(verdict, stacklevel=1)
 
-    def _job(self, weights: Array, cost: float, calibrates: bool) -> Job:
+    def _recipe(self, weights: Array, cost: float, calibrates: bool) -> Recipe:
         options = self.options
         nu = options.nu if self.kind in (NU_SVC, NU_SVR) else None
         if self.kind == ONE_CLASS:
@@ -130,8 +130,8 @@ class Task(Examples):
         solvers, parameters = self.solvers(n_fits), self.kernel_parameters(self.kernel.gamma)
         return solvers.solver(*solvers.kernel(parameters), self.settings())
 
-    def _fit(self, solver: Solver, job: Job, start: Fit | None = None) -> Fit:
-        fit = train(solver, job, start)
+    def _fit(self, solver: Solver, recipe: Recipe, start: Fit | None = None) -> Fit:
+        fit = train(solver, recipe, start)
         self.judge(fit, self.options.tol, self.options.cost)
         return fit
 

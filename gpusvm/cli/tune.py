@@ -28,7 +28,7 @@ from gpusvm.io.libsvm_model import NU_SVC, ONE_CLASS, USED_BY, write_model
 from gpusvm.io.scaling import Scaling
 
 _MOST_VALUES = 1000  # of one parameter
-_SPARSE = 0.25  # the share of nonzeros below which scaling keeps zeros zero
+_SPARSE = 0.25  # the fraction of nonzeros below which scaling keeps zeros zero
 _PICTURES = (".png", ".svg", ".pdf")
 
 Axes = dict[str, list[float]]  # the values of each parameter that is searched

@@ -83,8 +83,8 @@ class ClusterMatrix:
         room = min(_VARIABLES_PER_CALL * X.n_workers, int(sizes.sum()))
         for some in pieces(np.minimum(sizes, max(room // (2 * X.n_workers), 1)), room):
             X.surviving(partial(self._solve_apart, state, problems[some], precision, drive))
-            if drive.keeper and drive.keeper.is_due():
-                drive.keeper.save()
+            if drive.checkpointer and drive.checkpointer.is_due():
+                drive.checkpointer.save()
 
     def _go_apart(self, sizes: Array, drive: Rounds) -> Array:
         """A mask of the problems that each go to one worker, which then needs all their rows."""
@@ -92,7 +92,7 @@ class ClusterMatrix:
         most_rows = min(X.shape[0], int(sizes.sum()) // X.n_workers + int(sizes.max()))
         has_room = most_rows * X.size / X.shape[0] * _BYTES_PER_ENTRY <= X.least_memory
         one_of_many = work * X.n_workers <= work.sum()
-        may_wait = sizes <= (_LONGEST_UNSAVED if drive.keeper else np.inf)
+        may_wait = sizes <= (_LONGEST_UNSAVED if drive.checkpointer else np.inf)
         return has_room & ((one_of_many & may_wait) | (sizes <= _SMALL))
 
     def _solve_together(
@@ -112,14 +112,14 @@ class ClusterMatrix:
     ) -> None:
         X, batch = self._X, state.batch
         homes = placement(X.threads, batch.sizes[problems].astype(float) ** 2)
-        shares = [problems[homes == worker] for worker in range(X.n_workers)]
-        parts = [state.of_problems(own) if len(own) else None for own in shares]
+        dealt = [problems[homes == worker] for worker in range(X.n_workers)]
+        parts = [state.of_problems(own) if len(own) else None for own in dealt]
         wanted = [distinct(part.batch.rows)[0] if part else problems[:0] for part in parts]
         calls = []
-        for own, part, rows in zip(shares, parts, _by_owner(X, wanted), strict=True):
+        for own, part, rows in zip(dealt, parts, _by_owner(X, wanted), strict=True):
             limits = drive.sizes[own], drive.step_limits[own], drive.goals[own], drive.shrinking
             calls.append((rows, self._kernel, precision, part, Rounds(*limits)))
-        for own, solved in zip(shares, X.ask_each("solve_alone", calls), strict=True):
+        for own, solved in zip(dealt, X.ask_each("solve_alone", calls), strict=True):
             if solved:
                 variables = batch.variables_of(own)
                 state.beta[variables], state.f[variables], state.steps[own] = solved

@@ -116,9 +116,11 @@ class Part:
         change = space.read(members)[1] - f if space and len(members) else f
         slope, curvature = np.sum(self._peers.all_gather((delta @ f, delta @ change)), axis=0)
         self._best_step = min(max(-slope / curvature, 0.0), 1.0) if curvature > 0 else 1.0
-        if (share := self._best_step) < LEAST_WHOLE_STEP:
-            after = before + share * delta
-            self._add([Change(rows, (share - 1) * each) for rows, each in changes], 0, self._active)
+        if (fraction := self._best_step) < LEAST_WHOLE_STEP:
+            after = before + fraction * delta
+            self._add(
+                [Change(rows, (fraction - 1) * each) for rows, each in changes], 0, self._active
+            )
         self._move(members, after, 0)
 
     def report(self) -> tuple[Report, Array, Array]:

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.choice import backend_for
-from gpusvm.backends.memory import available_bytes
 from gpusvm.backends.protocol import Backend, Product, ShardMatrix, renumbered
-from gpusvm.backends.threads import allowing_threads
 from gpusvm.cluster.known_rows import KnownRows
 from gpusvm.cluster.part import Part
 from gpusvm.cluster.peers import AbandonedError, Channel, Peers
@@ -20,6 +18,8 @@ from gpusvm.core.arrays import Array, Precision, distinct
 from gpusvm.core.data import Matrix, Vocabulary, stacked
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
+from gpusvm.runtime.memory import available_bytes
+from gpusvm.runtime.threads import allowing_threads
 from gpusvm.solver.rounds import Rounds
 
 Call = tuple[str, tuple[Any, ...]]  # a method of a shard, or with "part." of its open problem

@@ -58,7 +58,7 @@ class DeviceArray(ABC):
         """A slice stays on the device; rows picked by index come to the host."""
 
 
-class LazyTable:
+class LazyGram:
     """A kernel's values, of which any block is ``function(rows(down), rows(along))``."""
 
     def __init__(
@@ -72,13 +72,13 @@ class LazyTable:
         return self._function(*(self.rows(each.ravel()) for each in places))
 
     def sample(self) -> Array:
-        """A few whole columns, which stand for the table."""
+        """A few whole columns, which stand for the matrix."""
         return self[np.ix_(np.arange(self.shape[0]), spread(self.shape[0], _SAMPLED_COLUMNS))]
 
 
 def peak(X: Matrix) -> float:
-    """The greatest magnitude; of a LazyTable, that of a sample."""
-    if isinstance(X, LazyTable):
+    """The greatest magnitude; of a LazyGram, that of a sample."""
+    if isinstance(X, LazyGram):
         return peak(X.sample())
     if isinstance(X, DeviceArray):
         return X.summary.peak
@@ -181,7 +181,7 @@ def _sum_by_row(X: Matrix, values: Array) -> Array:
 
 def row_checksums(X: Matrix) -> Array:
     """Return a checksum of each row, so that none depends on how the rows are chunked or placed."""
-    if isinstance(X, DeviceArray | LazyTable):
+    if isinstance(X, DeviceArray | LazyGram):
         X = X.to_host() if isinstance(X, DeviceArray) else X.sample()
     if not sparse.issparse(X):
         return np.array([zlib.crc32(row) for row in X], np.uint32)
@@ -225,7 +225,7 @@ def stacked(parts: list[Matrix]) -> Matrix:
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
-def listed_rows(X: Matrix, precision: Precision, power: int) -> tuple[Array, Array, Array, Array]:
+def sparse_arrays(X: Matrix, precision: Precision, power: int) -> tuple[Array, Array, Array, Array]:
     """A CSR matrix as the tile loops read it: values, features, row starts and norms."""
     with np.errstate(over="ignore"):  # infinite norms rule float32 out
         values: Array = np.require(X.data, precision, ["C", "W"])

@@ -6,8 +6,11 @@ class DeviceError(RuntimeError):
 
 
 class WorkerLostError(RuntimeError):
-    """A fit on a cluster lost one of its workers, or the scheduler."""
+    """A fit on a cluster has lost workers or the scheduler, and cannot go on.
+
+    The message says why.
+    """
 
 
 class DeviceWarning(UserWarning):
-    """A GPU is present but cannot be used, so the work runs on the CPU."""
+    """The work goes on with less: a GPU cannot be used, or a cluster has lost a worker."""

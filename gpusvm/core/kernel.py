@@ -56,7 +56,7 @@ TRAITS = (
 NAMES = tuple(each.name for each in TRAITS)
 KINDS = {name: kind for kind, name in enumerate(NAMES)}
 
-# In float64, a distance under this share of the two norms is rounding, and counts as zero. A row
+# In float64, a distance under this fraction of the two norms is rounding, and counts as zero. A row
 # is then at no distance from itself, however large gamma is.
 DISTANCE_NOISE = 2.0**-50
 # A Matérn kernel is zero from this scaled squared distance on, and where that is NaN from overflow.
@@ -91,7 +91,7 @@ class Kernel(NamedTuple):
         return TRAITS[self.kind].formula
 
     @property
-    def is_table(self) -> bool:
+    def is_precomputed(self) -> bool:
         """Whether the data are the kernel's own values."""
         return self.kind == PRECOMPUTED
 

@@ -103,7 +103,8 @@ def class_pairs(n_classes: int) -> tuple[Array, Array]:
 
 @lru_cache(maxsize=8)
 def _incidence(n_classes: int) -> Array:
-    """Return a (pairs, classes) matrix with 1 for the first class of a pair and -1 for the second.
+    """Return a (pairs, classes) matrix with 1 for the first class of a pair and -1 for
+    the second.
     """
     columns = np.column_stack(class_pairs(n_classes)).ravel()
     signs = np.tile([1.0, -1.0], len(columns) // 2)

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from gpusvm.core.data import row_checksums
 from gpusvm.core.errors import WorkerLostError
 from gpusvm.dask.lazy import computed, lazily
-from gpusvm.estimators import classifiers, one_class, regressors
+from gpusvm.estimators import classifiers, docstrings, one_class, regressors
 from gpusvm.estimators.base import KernelMachine
 from gpusvm.solver.solve import Settings, Solver
 
@@ -54,8 +54,10 @@ class _Classifier(_OnCluster, classifiers.KernelClassifier):
         lazily(classifiers.KernelClassifier.predict_proba)
     )
 
+    @docstrings.described("""float
+            The weighted fraction of samples that are predicted correctly.""")
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy. The labels come to the client, and X does not."""
+        """Compute the accuracy. The labels come to the client, and X does not."""
         y, predicted, sample_weight = computed(y, self.predict(X), sample_weight)
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
@@ -63,30 +65,49 @@ class _Classifier(_OnCluster, classifiers.KernelClassifier):
 class _Regressor(_OnCluster, regressors.KernelRegressor):
     predict = lazily(regressors.KernelRegressor.predict)
 
+    @docstrings.described("""float
+            The coefficient of determination.""")
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R². The targets come to the client, and X does not."""
+        """Compute R². The targets come to the client, and X does not."""
         y, predicted, sample_weight = computed(y, self.predict(X), sample_weight)
         return r2_score(y, predicted, sample_weight=sample_weight)
 
 
+def _documented[Kind: type](kind: Kind) -> Kind:
+    """Append the ordinary estimator's sections, from its Parameters on."""
+    if kind.__doc__:
+        _, heading, sections = str(kind.__bases__[-1].__doc__).partition("Parameters\n")
+        kind.__doc__ += (
+            "\n\nX may be a Dask array or data frame, and predictions for one are lazy. The fit needs"
+            "\na ``distributed.Client``; the example below is the ordinary estimator's.\n\n"
+            f"{heading}{sections}"
+        )
+    return kind
+
+
+@_documented
 class SVC(_Classifier, classifiers.SVC):
-    """``gpusvm.SVC``, fitted on the current client's workers; lazy for Dask input."""
+    """``gpusvm.SVC``, fitted on the workers of the current Dask client."""
 
 
+@_documented
 class NuSVC(_Classifier, classifiers.NuSVC):
-    """``gpusvm.NuSVC``, fitted on the current client's workers; lazy for Dask input."""
+    """``gpusvm.NuSVC``, fitted on the workers of the current Dask client."""
 
 
+@_documented
 class SVR(_Regressor, regressors.SVR):
-    """``gpusvm.SVR``, fitted on the current client's workers; lazy for Dask input."""
+    """``gpusvm.SVR``, fitted on the workers of the current Dask client."""
 
 
+@_documented
 class NuSVR(_Regressor, regressors.NuSVR):
-    """``gpusvm.NuSVR``, fitted on the current client's workers; lazy for Dask input."""
+    """``gpusvm.NuSVR``, fitted on the workers of the current Dask client."""
 
 
+@_documented
 class OneClassSVM(_OnCluster, one_class.OneClassSVM):
-    """``gpusvm.OneClassSVM``, fitted on the current client's workers; lazy for Dask input."""
+    """``gpusvm.OneClassSVM``, fitted on the workers of the current Dask client."""
 
     predict = lazily(one_class.OneClassSVM.predict)
     decision_function = lazily(one_class.OneClassSVM.decision_function)

@@ -16,7 +16,7 @@ def is_lazy(value: Any) -> bool:
     return hasattr(value, "__dask_graph__")
 
 
-def is_table(value: Any) -> bool:
+def is_frame(value: Any) -> bool:
     """Whether it is a Dask data frame or series."""
     return is_lazy(value) and hasattr(value, "to_dask_array")
 
@@ -28,7 +28,7 @@ def in_row_chunks(X: Any) -> Any:
             "X must be a two-dimensional Dask array or a Dask data frame, and is a "
             f"{type(X).__name__} with ndim={getattr(X, 'ndim', None)}."
         )
-    if is_table(X) or X.numblocks[1] == 1:
+    if is_frame(X) or X.numblocks[1] == 1:
         return X
     import dask.array as da
 
@@ -60,7 +60,7 @@ def in_one_piece(value: Any) -> Any:
         return value
     import dask
 
-    return dask.delayed(np.concatenate if is_table(value) else np.block)(blocks_of(value))
+    return dask.delayed(np.concatenate if is_frame(value) else np.block)(blocks_of(value))
 
 
 def blocks_of(value: Any) -> Any:
@@ -70,7 +70,7 @@ def blocks_of(value: Any) -> Any:
     a random one their rows would not match.
     """
     blocks = value.to_delayed(optimize_graph=False)
-    return blocks if is_table(value) else blocks.tolist()
+    return blocks if is_frame(value) else blocks.tolist()
 
 
 def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
@@ -84,9 +84,9 @@ def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
 
         check_is_fitted(self)
         X = in_row_chunks(X)
-        if is_table(X) or not np.isnan(X.shape[1]):  # else only the chunks can be checked
-            validate_data(self, X._meta if is_table(X) else X, reset=False, skip_check_array=True)
-        X = X.astype(np.float64).to_dask_array() if is_table(X) else X
+        if is_frame(X) or not np.isnan(X.shape[1]):  # else only the chunks can be checked
+            validate_data(self, X._meta if is_frame(X) else X, reset=False, skip_check_array=True)
+        X = X.astype(np.float64).to_dask_array() if is_frame(X) else X
         model = copy(self)  # a later fit must not change this result
         vars(model).pop("feature_names_in_", None)
         empty = method(model, Decisions(np.zeros((1, len(model.intercept_)))))[:0]

@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 from gpusvm.cluster.matrix import ClusterMatrix
 from gpusvm.cluster.rows import ShardedMeasures, ShardedRows
 from gpusvm.core.data import Matrix
-from gpusvm.dask.lazy import as_scipy, blocks_of, in_one_piece, in_row_chunks, is_lazy, is_table
+from gpusvm.dask.lazy import as_scipy, blocks_of, in_one_piece, in_row_chunks, is_frame, is_lazy
 from gpusvm.dask.team import DaskTeam
 from gpusvm.estimators.inputs import check_size, on_host, read_rows, read_targets
 from gpusvm.solver.solve import Settings, Solver
@@ -59,7 +59,7 @@ def _load(
     client, read = team.client, partial(_read_chunk, clone(estimator))
     if is_lazy(X):
         X = in_row_chunks(X)
-        check_size((0, 0) if is_table(X) else X.shape)
+        check_size((0, 0) if is_frame(X) else X.shape)
         parts, send = list(map(dask.delayed(read), flatten(blocks_of(X)))), None
     else:
         parts = (send := partial(_scatter, team, read(X)))()
@@ -75,7 +75,7 @@ def _load(
     rows = ShardedRows(team)
     if not isinstance(estimator, OutlierMixin):
         y = read_targets(estimator, rows, y, several=isinstance(estimator, RegressorMixin))
-    named = X._meta if is_table(X) else X if hasattr(X, "columns") else rows
+    named = X._meta if is_frame(X) else X if hasattr(X, "columns") else rows
     validate_data(estimator, named, skip_check_array=True, y=y)
     return rows, y, sample_weight
 

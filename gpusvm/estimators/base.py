@@ -14,15 +14,14 @@ from scipy import sparse
 from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpusvm.core import data
+from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
-from gpusvm.core.kernel import KINDS, TRAITS
-from gpusvm.estimators.callables import training_table
-from gpusvm.estimators.fitted import FittedMachine
+from gpusvm.core.kernel import KINDS, TRAITS, Kernel
+from gpusvm.estimators.callables import training_gram
+from gpusvm.estimators.fitted import Decisions, FittedMachine
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
-from gpusvm.estimators.identity import identity_of
 from gpusvm.estimators.inputs import (
     fitting,
     naming_bad_values,
@@ -31,12 +30,13 @@ from gpusvm.estimators.inputs import (
     read_targets,
     read_weights,
 )
-from gpusvm.io.checkpoint import Checkpoint
+from gpusvm.estimators.sklearn_private import Interval, StrOptions
+from gpusvm.io.checkpoint import Checkpoint, identity_of
 from gpusvm.io.files import FileName
 from gpusvm.solver.solve import Settings, Solver
 from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import Job, drafts, train
 from gpusvm.training.kernel_setup import KernelParameters, make_solver
+from gpusvm.training.recipes import Recipe, drafts, train
 
 Constraints = dict[str, list[Any]]
 KernelChoice = str | Callable[[Any, Any], Any]
@@ -84,7 +84,7 @@ class KernelMachine(FittedMachine):
         supervised, several = not isinstance(self, OutlierMixin), isinstance(self, RegressorMixin)
         if self._callable:
             y = read_targets(self, X, y, several) if supervised else None
-            return training_table(*self._callable, self.device, self._cache_bytes()), y
+            return training_gram(*self._callable, self.device, self._cache_bytes()), y
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if supervised:
@@ -98,7 +98,7 @@ class KernelMachine(FittedMachine):
             )
         return X, y
 
-    def _job(self, targets: Any, sample_weight: Any, shape: tuple[int, int]) -> Job:
+    def _recipe(self, targets: Any, sample_weight: Any, shape: tuple[int, int]) -> Recipe:
         """The training of this model on rows of this shape. Raises if there can be no model."""
         raise NotImplementedError
 
@@ -121,21 +121,20 @@ class KernelMachine(FittedMachine):
             is_warm = is_warm and hasattr(self, "support_")
             start = self._last_fit(self._contents(rows)) if is_warm else None
             recorder = Recorder(self, X, y, eval_set)
-            job = self._job(targets, weights, rows.shape)
+            training = Training(self)
+            recipe = training.recipe(targets, weights, rows.shape)
             n_targets = targets.shape[1] if np.ndim(targets) == 2 else 1
-            with self._open_checkpoint(rows, targets, weights) as keeper:
-                settings = replace(self._settings(), keeper=keeper)
+            with self._open_checkpoint(rows, targets, weights) as checkpointer:
+                settings = replace(training.settings, checkpointer=checkpointer)
                 solver, device = self._make_solver(rows, settings, n_targets)
-                fit, kernel = train(solver, job, start), solver.kernel
+                fit, kernel = train(solver, recipe, start), solver.kernel
             self._judge(fit)
             if self.history:
-                for point in chain(drafts(solver, job, start, checkpoints(), fit), [fit]):
-                    self._adopt(point, kernel, rows.shape, device)
-                    self._keep_vectors(rows, point.support)
+                for point in chain(drafts(solver, recipe, start, checkpoints(), fit), [fit]):
+                    training.adopt(point, kernel, device, rows, point.support)
                     recorder.record(point.steps.max(), point.objectives.sum(), point.gaps.max())
-            del solver  # its cache goes before the support vectors are copied
-            self._adopt(fit, kernel, rows.shape, device)
-            self._keep_vectors(rows, fit.support)
+            del solver  # its stored values go before the support vectors are copied
+            training.adopt(fit, kernel, device, rows, fit.support)
         return self
 
     def _training_set(self, X: Any, y: Any, sample_weight: Any) -> AbstractContextManager[Any]:
@@ -181,3 +180,33 @@ class KernelMachine(FittedMachine):
         if self.checkpoint is not None:
             state["checkpoint"] = os.fspath(self.checkpoint)
         return state
+
+
+class Training:
+    """The steps of one model's fit before and after the solver, which a search takes too."""
+
+    def __init__(self, model: KernelMachine) -> None:
+        self.model, self.settings = model, model._settings()
+        self.kernel_parameters = model._kernel_parameters()
+
+    def recipe(self, targets: Any, weights: Any, shape: tuple[int, int]) -> Recipe:
+        """Return what is to be solved on rows of this shape. Raises if there can be no model."""
+        self._shape = shape
+        return self.model._recipe(targets, weights, shape)
+
+    def accepts(self, fit: Fit, step_margin: int) -> bool:
+        """Whether the fit is optimal, and within the step limit even if that many times longer."""
+        limit = self.settings.max_steps and self.settings.max_steps // step_margin
+        verdict = fit.verdict(self.model.tol, limit, getattr(self.model, "C", None))
+        self.model.fit_status_ = int(verdict is not None)
+        return verdict is None
+
+    def adopt(self, fit: Fit, kernel: Kernel, device: str, X: Matrix, support: Array) -> None:
+        """Set the fitted attributes. The vectors are these rows of X; if X is None it has none."""
+        self.model._adopt(fit, kernel, self._shape, device)
+        if X is not None:
+            self.model._keep_vectors(X, support)
+
+    def decisions(self, values: Array) -> Decisions:
+        """Turn a Fit's decision values into what a model without vectors takes in place of X."""
+        return Decisions(self.model._sign() * values)

@@ -6,31 +6,30 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import _safe_indexing, check_array, indexable
-from sklearn.utils.validation import _num_samples
 
-from gpusvm.backends.memory import ALWAYS_THERE, host_budget
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import DeviceArray, LazyTable, Matrix, as_dense
-from gpusvm.estimators.inputs import in_place
+from gpusvm.core.data import DeviceArray, LazyGram, Matrix, as_dense
+from gpusvm.estimators.inputs import count_rows, in_place
+from gpusvm.runtime.memory import ALWAYS_THERE, host_budget
 
 Function = Callable[[Any, Any], Any]
 _VALUES_PER_BLOCK = 1 << 20
 
 
-def training_table(function: Function, X: Any, device: str, cache_bytes: int | None) -> Matrix:
-    """K(X, X), as a LazyTable if it would not fit the budget."""
-    n_rows = _num_samples(X)
+def training_gram(function: Function, X: Any, device: str, cache_bytes: int | None) -> Matrix:
+    """K(X, X), as a LazyGram if it would not fit the budget."""
+    n_rows = count_rows(X)
     if _fits(n_rows**2, cache_bytes):
         return _values(function, X, X, device)
     (X,) = indexable(X)
-    return LazyTable(n_rows, partial(_taken, X), partial(_values, function, device="cpu"))
+    return LazyGram(n_rows, partial(_taken, X), partial(_values, function, device="cpu"))
 
 
-def tables_to_predict(
+def grams_to_predict(
     function: Function, X: Any, kept_rows: Any, device: str, cache_bytes: int | None
 ) -> Iterator[Matrix]:
     """K(X, kept_rows): whole if it fits the budget, and else some rows at a time."""
-    n_rows, n_kept = _num_samples(X), _num_samples(kept_rows)
+    n_rows, n_kept = count_rows(X), count_rows(kept_rows)
     if not n_kept:  # a constant model, and the function may refuse an empty set
         yield np.empty((n_rows, 0))
     elif _fits(n_rows * n_kept, cache_bytes):
@@ -57,6 +56,6 @@ def _values(function: Function, A: Any, B: Any, device: str) -> Matrix:
     values = in_place(as_dense(function(A, B)), device)
     if not isinstance(values, DeviceArray):
         values = check_array(values, dtype=[np.float64, np.float32], order="C", input_name="kernel")
-    if values.shape != (expected := (_num_samples(A), _num_samples(B))):
+    if values.shape != (expected := (count_rows(A), count_rows(B))):
         raise ValueError(f"The kernel function returned the shape {values.shape}, not {expected}.")
     return values

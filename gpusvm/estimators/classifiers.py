@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -31,12 +30,12 @@ from gpusvm.estimators.inputs import (
     read_weights,
     store_parameters,
 )
+from gpusvm.estimators.sklearn_private import Hidden, StrOptions
 from gpusvm.io.files import FileName
-from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import Job
-from gpusvm.training.multiclass import MOST_CLASSES
+from gpusvm.training.fit import MOST_CLASSES, Fit
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
+from gpusvm.training.recipes import Recipe
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
@@ -58,13 +57,14 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _penalty(self) -> Penalty:
         raise NotImplementedError
 
+    @docstrings.described(docstrings.FITTED)
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
     ) -> Self:
-        """Fit on X (samples, features) and y (samples,). A weight scales a sample's bound."""
+        """Train a model for each pair of classes."""
         return self._fit(X, y, sample_weight, eval_set)
 
-    def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
+    def _recipe(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Recipe:
         labels, weights = self._labels_and_weights(targets, sample_weight, shape)
         random = check_random_state(self.random_state) if self._wants_probabilities() else None
         return classification(self._penalty(), labels, weights, len(self.classes_), random)
@@ -93,8 +93,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         self.n_iter_ = np.minimum(fit.steps, np.iinfo(np.int32).max).astype(np.int32)
         self.probA_, self.probB_ = fit.sigmoids
 
+    @docstrings.described("""ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            With two classes, a positive value stands for the second. With more, the columns
+            follow ``decision_function_shape``.""")
     def decision_function(self, X: Any) -> Array:
-        """(samples,) for two classes, positive for the second; else (samples, classes or pairs)."""
+        """Compute the decision value of each sample."""
         check_is_fitted(self)
         n_classes = len(self.classes_)
         if n_classes == 2:
@@ -103,8 +106,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             return self._read_out(X)
         return self._read_out(X, Readout(SCORES, n_classes))
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            Labels from ``classes_``.""")
     def predict(self, X: Any) -> Array:
-        """The class of each sample, (samples,), by the vote of the class pairs."""
+        """Predict the class of each sample, by the vote of the class pairs."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if not self.__sklearn_is_fitted__():
@@ -127,8 +132,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return True
 
     @available_if(_offers_probabilities)
+    @docstrings.described("""ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``, and each row adds up to 1.""")
     def predict_proba(self, X: Any) -> Array:
-        """(samples, classes), in the order of ``classes_``."""
+        """Estimate the probability of each class. The model must have probability=True."""
         check_is_fitted(self)
         if not self.probA_.size:
             raise NotFittedError(
@@ -138,8 +145,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return self._read_out(X, Readout(PROBABILITIES, len(self.classes_), sigmoids))
 
     @available_if(_offers_probabilities)
+    @docstrings.described("""ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.""")
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of ``predict_proba``."""
+        """Compute the logarithm of ``predict_proba``."""
         return library_of(X).xp.log(self.predict_proba(X))
 
     def _sign(self) -> float:
@@ -201,8 +210,8 @@ class SVC(KernelClassifier):
 class NuSVC(KernelClassifier):
     """Support vector classification by ν, in place of ``sklearn.svm.NuSVC``.
 
-    It is ``SVC`` with a share of the samples in place of the cost C. On noisy data, ν has to exceed
-    about twice the error rate, or there is no margin and the fit warns.
+    It is ``SVC`` with a fraction of the samples in place of the cost C. On noisy data, ν has to
+    exceed about twice the error rate, or there is no margin and the fit warns.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The text that the estimators' docstrings share, and the decorator that puts it in.
+"""The text that public docstrings have in common, and the decorators that put it in.
 
 An entry is a type, then a line break and the description. Defaults come from the signature.
 """
@@ -6,6 +6,7 @@ An entry is a type, then a line break and the description. Defaults come from th
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
+from typing import Any
 
 Entries = Mapping[str, str]
 
@@ -14,7 +15,7 @@ _PARAMETERS: Entries = {
         The cost of a sample on the wrong side of the margin. A larger C follows the training set
         more closely, and takes longer.""",
     "nu": """float in (0, 1]
-        At most this share of the samples violate the margin, and at least this share become
+        At most this fraction of the samples violate the margin, and at least this fraction become
         support vectors.""",
     "epsilon": """float
         Half the width of the tube around the prediction, within which an error costs nothing.""",
@@ -57,7 +58,8 @@ _PARAMETERS: Entries = {
     "random_state": """int, RandomState or None
         Draws the folds for probability=True. Nothing else in the fit is random.""",
     "device": """ "auto", "cpu", "cuda", "cuda:N" or "cuda:all"
-        Where to fit and predict. "auto" takes a GPU for jobs large enough to gain by one.""",
+        Where to fit and predict. "auto" takes a GPU for jobs large enough to gain by one, and
+        "cuda:all" as many of this machine's as a fit repays.""",
     "warm_start": """bool
         Whether to start from the last fit's coefficients. Its rows may have moved.""",
     "checkpoint": """path or None
@@ -87,7 +89,7 @@ _ANY_MODEL: Entries = {
     "n_features_in_": """int
         The number of columns that X had in the fit.""",
     "device_": """str
-        Where the fit ran: "cpu" or "cuda:N".""",
+        Where the fit ran: "cpu", "cuda:N", or several of those joined by commas.""",
 }
 _CLASSES: Entries = {
     "classes_": """ndarray of shape (n_classes,)
@@ -151,29 +153,72 @@ LINEAR_REGRESSOR: Entries = {
     **_LINEAR,
 }
 
+_ARGUMENTS: Entries = {
+    "X": """array, sparse matrix or data frame of shape (n_samples, n_features)
+        The samples. With a precomputed kernel, their values against the training samples.""",
+    "y": """array of shape (n_samples,)
+        The label or target of each sample.""",
+    "sample_weight": """array of shape (n_samples,) or None
+        A factor on the cost of each sample's error. A sample of weight zero takes no part.""",
+    "eval_set": """tuple (X, y) or None
+        Samples whose score is recorded in ``history_``. It needs history=True.""",
+    "estimator": """estimator
+        The model to fit. Those of gpusvm's kernel models share their kernel values.""",
+    "groups": """array of shape (n_samples,) or None
+        The group of each sample, for a splitter that keeps groups together.""",
+    "cv": """int, splitter, iterable of splits or None
+        The folds, as in scikit-learn. None means five, stratified for a classifier.""",
+    "n_jobs": """int or None
+        The processes for fits that cannot be shared. Shared ones already use all cores.""",
+    "pre_dispatch": """int or str
+        How many of those fits joblib queues at once.""",
+    "verbose": """int
+        Whether to show a bar that counts the fits.""",
+    "scoring": """str, callable or None
+        A scorer of scikit-learn's. None means the estimator's own ``score``.""",
+    "params": """dict or None
+        Passed to ``fit``, such as {"sample_weight": weights}.""",
+    "ax": """matplotlib Axes or None
+        Where to draw. None makes a new figure.""",
+}
+FITTED = """self
+    The fitted estimator. If the fit fails, the estimator is left as it was."""
+AXES = """matplotlib Axes
+    The one that was drawn on."""
+
 _EXAMPLES = "Examples\n--------\n"
 
 
 def documented[Kind: type](attributes: Entries, **parameters: str) -> Callable[[Kind], Kind]:
-    """Adds the Parameters and Attributes sections to a class's docstring, before its Examples.
+    """Add the Parameters and Attributes sections to a class's docstring, before its Examples.
 
-    ``parameters`` has the entries that are the class's own, or that differ from the shared ones.
+    ``parameters`` has the entries that are the class's own, or that differ from the common ones.
     """
+    section = _section("Attributes", [_entry(*each) for each in attributes.items()])
+    return lambda kind: _with_sections(kind, {**_ARGUMENTS, **_PARAMETERS, **parameters}, section)
 
-    def add_sections(kind: Kind) -> Kind:
-        if kind.__doc__:  # python -OO drops them
-            entries, signature = {**_PARAMETERS, **parameters}, inspect.signature(kind).parameters
-            described = [
-                _entry(name, entries[name], f", default={each.default!r}")
-                for name, each in signature.items()
-            ]
-            before, after = inspect.cleandoc(kind.__doc__).split(_EXAMPLES)
-            sections = _section("Parameters", described)
-            sections += _section("Attributes", [_entry(*each) for each in attributes.items()])
-            kind.__doc__ = before + sections + _EXAMPLES + after
-        return kind
 
-    return add_sections
+def described[Function](returns: str = "", /, **arguments: str) -> Callable[[Function], Function]:
+    """Add the Parameters and Returns sections to a function's docstring in the same way."""
+    section = _section("Returns", [_entry("", returns)]) if returns else ""
+    return lambda function: _with_sections(function, {**_ARGUMENTS, **arguments}, section)
+
+
+def _with_sections(target: Any, entries: Entries, last_section: str) -> Any:
+    if target.__doc__:  # python -OO drops them
+        parameters = [
+            _entry(
+                name,
+                entries[name],
+                "" if each.default is each.empty else f", default={each.default!r}",
+            )
+            for name, each in inspect.signature(target).parameters.items()
+            if name != "self"
+        ]
+        before, heading, after = inspect.cleandoc(target.__doc__).partition(_EXAMPLES)
+        sections = _section("Parameters", parameters) + last_section
+        target.__doc__ = f"{before.rstrip()}\n\n{sections}{heading}{after}"
+    return target
 
 
 def _section(title: str, entries: list[str]) -> str:
@@ -183,4 +228,4 @@ def _section(title: str, entries: list[str]) -> str:
 def _entry(name: str, text: str, default: str = "") -> str:
     kind, description = text.split("\n", 1)
     description = textwrap.indent(textwrap.dedent(description), "    ")
-    return f"{name} : {kind.strip()}{default}\n{description}\n\n"
+    return f"{name}{' : ' * bool(name)}{kind.strip()}{default}\n{description}\n\n"

@@ -6,21 +6,21 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import _num_samples, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
-from gpusvm.core.data import LazyTable, Matrix
+from gpusvm.core.data import LazyGram, Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.library import NUMPY
 from gpusvm.core.readout import PLAIN, Readout
-from gpusvm.estimators.callables import tables_to_predict
+from gpusvm.estimators.callables import grams_to_predict
 from gpusvm.estimators.editable import PREPARED, WATCHED, Editable, fingerprints
-from gpusvm.estimators.inputs import library_of, read_rows_to_predict
-from gpusvm.estimators.saving import Versioned
+from gpusvm.estimators.estimator import Estimator
+from gpusvm.estimators.inputs import count_rows, library_of, read_rows_to_predict
+from gpusvm.prediction.predictor import Predictor, column_pickers
 from gpusvm.training.fit import Fit, terms_of
-from gpusvm.training.prediction import Predictor, column_pickers
 from gpusvm.training.warm_start import followed
 
 
@@ -30,7 +30,7 @@ class Decisions(NamedTuple):
     values: Array
 
 
-class FittedMachine(Versioned):
+class FittedMachine(Estimator):
     # The caller's own kernel function and the training rows. If the fit asked for blocks, these are
     # only the vectors' rows, in their first order.
     _callable: tuple[Any, Any] | None
@@ -54,7 +54,7 @@ class FittedMachine(Versioned):
         self._fitted_tol = float(self.tol)
 
     def _keep_vectors(self, X: Matrix, support: Array) -> None:
-        if isinstance(X, LazyTable):
+        if isinstance(X, LazyGram):
             assert self._callable is not None
             self._callable = self._callable[0], X.rows(np.sort(support))
         vectors = np.empty((0, 0)) if self._fitted_kernel[0] == PRECOMPUTED else X[support]
@@ -67,7 +67,9 @@ class FittedMachine(Versioned):
         self._start_predicting()
 
     def _start_predicting(self) -> None:
-        """Prepare prediction from fresh arrays. Nobody else holds them, so none needs watching yet.
+        """Prepare prediction from fresh arrays.
+
+        Nobody else holds them, so none needs watching yet.
         """
         predictor = self._prepare_prediction()
         self.__dict__.update({PREPARED: predictor, WATCHED: {}})
@@ -84,12 +86,12 @@ class FittedMachine(Versioned):
     def _check_shapes(self, kernel: Kernel) -> None:
         """The compiled loops trust them, and a loaded model may be damaged."""
         n_vectors, n_classes = len(self.support_), len(self.n_support_)
-        is_table, width = kernel.is_table, self.shape_fit_[1]
+        is_precomputed, width = kernel.is_precomputed, self.shape_fit_[1]
         n_targets = max(len(self.intercept_), 1) if isinstance(self, RegressorMixin) else 1
         expected = {
             "dual_coef_": (n_classes - 1 or n_targets, n_vectors),
             "intercept_": (n_classes * (n_classes - 1) // 2 or n_targets,),
-            "support_vectors_": (0, 0) if is_table else (n_vectors, width),
+            "support_vectors_": (0, 0) if is_precomputed else (n_vectors, width),
         }
         wrong = [name for name, shape in expected.items() if vars(self)[name].shape != shape]
         if self.n_support_.sum() != n_vectors or self.n_support_.min() < 0:
@@ -105,7 +107,7 @@ class FittedMachine(Versioned):
         kernel, vectors = Kernel(*self._fitted_kernel), vars(self)["support_vectors_"]
         self._check_shapes(kernel)
         vectors = vectors if sparse.issparse(vectors) else np.ascontiguousarray(vectors)
-        if kernel.is_table:
+        if kernel.is_precomputed:
             vectors = column_pickers(*self._kept_places())
         terms = terms_of(data.as_dense(self.dual_coef_), self.n_support_)
         expansion = Expansion(kernel, vectors, len(self.intercept_), *terms)
@@ -123,9 +125,9 @@ class FittedMachine(Versioned):
             readout = readout._replace(library=library)
         if self._callable:
             function, kept_rows = self._callable
-            tables = tables_to_predict(function, X, kept_rows, self.device, self._cache_bytes())
+            grams = grams_to_predict(function, X, kept_rows, self.device, self._cache_bytes())
             predictor = self._current_predictor()
-            return library.joined([predictor.apply(each, self.device, readout) for each in tables])
+            return library.joined([predictor.apply(each, self.device, readout) for each in grams])
         rows = read_rows_to_predict(self, X)
         if sparse.issparse(rows) and not sparse.issparse(self.__dict__["support_vectors_"]):
             raise ValueError(
@@ -156,9 +158,9 @@ class FittedMachine(Versioned):
         return 1.0
 
     def _kept_places(self) -> tuple[Array, int]:
-        """Where the vectors are among a table's columns, and how many columns there are."""
+        """Where the vectors are among a kernel matrix's columns, and how many columns there are."""
         support, n_rows = self.support_, self.shape_fit_[0]
-        if not self._callable or (n_kept := _num_samples(self._callable[1])) == n_rows:
+        if not self._callable or (n_kept := count_rows(self._callable[1])) == n_rows:
             return support, n_rows
         if n_kept != len(support):
             raise ValueError("The model is damaged: support_ does not fit the rows that it keeps.")

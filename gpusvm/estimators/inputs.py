@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, csr_matrix, issparse
 from sklearn import get_config
-from sklearn.utils._array_api import _convert_to_numpy, get_namespace_and_device
-from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     assert_all_finite,
@@ -23,6 +21,12 @@ from gpusvm.backends.choice import from_gpu, is_device_name
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import DeviceArray, Matrix, canonical
 from gpusvm.core.library import NUMPY, Library
+from gpusvm.estimators.sklearn_private import (
+    InvalidParameterError,
+    convert_to_numpy,
+    get_namespace_and_device,
+    validate_parameter_constraints,
+)
 
 _MOST_ROWS, _MOST_FEATURES = 2**30 - 1, 2**31 - 2  # indices are int32, and regression has two a row
 _TRY_REGRESSION = "If y is a quantity rather than a label, use SVR or LinearSVR."
@@ -58,6 +62,14 @@ def fitting(estimator: Any) -> Iterator[None]:
         raise
 
 
+def count_rows(X: Any) -> int:
+    """Count the rows of any input, which for a callable kernel may be a list of anything."""
+    shape = getattr(X, "shape", ())
+    if shape and isinstance(shape[0], int | np.integer):
+        return int(shape[0])
+    return len(X if hasattr(X, "__len__") else np.asarray(X))
+
+
 def library_of(X: Any) -> Library:
     """Where results for X belong: with NumPy, unless scikit-learn's array_api_dispatch is on."""
     is_foreign = not isinstance(X, np.ndarray) and hasattr(X, "__dlpack_device__")
@@ -84,7 +96,7 @@ def on_host(array: Any) -> Any:
     found = from_gpu(array)
     if found is None:  # scikit-learn's checks would leave it in its own library
         library = library_of(array)
-        return array if library is NUMPY else _convert_to_numpy(array, library.xp)
+        return array if library is NUMPY else convert_to_numpy(array, library.xp)
     return found.to_host() if isinstance(found, DeviceArray) else found
 
 

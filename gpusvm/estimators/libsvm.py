@@ -18,8 +18,8 @@ from gpusvm.io.files import FileFault, FileName
 from gpusvm.io.libsvm_model import CLASSIFIERS, LibsvmModel, write_model
 from gpusvm.io.models import read_model
 from gpusvm.io.scaling import Scaling
+from gpusvm.prediction.predictor import column_pickers
 from gpusvm.training.foreign import foreign_fit, with_class_order
-from gpusvm.training.prediction import column_pickers
 
 
 def save_libsvm(model: Any, path: FileName, *, zero_based: bool = False) -> None:
@@ -82,7 +82,7 @@ def as_libsvm(model: Any, zero_based: bool = False, named: bool = True) -> Libsv
         what = "a kernel function" if model._callable else "several targets"
         raise ValueError(f"LIBSVM's format cannot hold a model with {what}.")
     kernel, width = Kernel(*model._fitted_kernel), model.shape_fit_[1]
-    if kernel.is_table:
+    if kernel.is_precomputed:
         vectors = column_pickers(model.support_ + 1, width + 1)
     else:
         own, base = csr_array(model.support_vectors_), int(not zero_based)
@@ -114,7 +114,7 @@ def from_libsvm(
     kernel, (columns, _, names, scaling, last_index, coding) = given.kernel, given.extras
     if len(given.labels) == 1:
         raise FileFault.at(path, "the model has only one class, and an estimator needs two.")
-    base = int(not zero_based or kernel.is_table or columns is not None)
+    base = int(not zero_based or kernel.is_precomputed or columns is not None)
     features = np.append(given.vectors.indices, scaling.features if scaling else []).astype(int)
     if features.min(initial=base) < base:
         raise FileFault.at(path, "the model uses index 0. Use load_libsvm with zero_based=True.")
@@ -127,7 +127,7 @@ def from_libsvm(
 
     own, n_vectors = given.vectors, given.vectors.shape[0]
     vectors = csr_array((own.data, own.indices - base, own.indptr), (n_vectors, width))
-    support = vectors.indices if kernel.is_table else np.arange(n_vectors)
+    support = vectors.indices if kernel.is_precomputed else np.arange(n_vectors)
     sigmoids = (given.prob_a[: len(given.prob_b)], given.prob_b)
     fit = foreign_fit(support, given.n_support, given.dual_coef, given.intercepts, sigmoids)
     model = KERNEL_MACHINES[given.svm_type](
@@ -138,9 +138,9 @@ def from_libsvm(
         fit, places = with_class_order(fit, order := np.argsort(classes))
         vectors, model.probability = vectors[places], given.has_probabilities
         model.classes_, model.class_weight_ = classes[order], np.ones(len(order))
-        if not kernel.is_table:
+        if not kernel.is_precomputed:
             fit.support.sort()
-    n_rows = width if kernel.is_table else n_vectors
+    n_rows = width if kernel.is_precomputed else n_vectors
     assemble(model, fit, kernel, vectors, (n_rows, width))
     steps = [model] if scaling is None else [_scaler(scaling, base, width), model]
     if scaling and kernel.traits.nonnegative:  # as the command line does

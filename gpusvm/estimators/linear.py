@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm._base import _get_liblinear_solver_type
 from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
@@ -22,6 +21,7 @@ from gpusvm.core.loss import Loss
 from gpusvm.core.readout import Readout
 from gpusvm.estimators import docstrings
 from gpusvm.estimators.editable import fingerprint
+from gpusvm.estimators.estimator import Estimator
 from gpusvm.estimators.inputs import (
     as_quantities,
     fitting,
@@ -34,17 +34,18 @@ from gpusvm.estimators.inputs import (
     read_weights,
     store_parameters,
 )
-from gpusvm.estimators.saving import Versioned
+from gpusvm.estimators.sklearn_private import check_liblinear_solver
+from gpusvm.prediction.predictor import Predictor
 from gpusvm.solver.newton import ACCEPTED_GAP
 from gpusvm.training.linear import Problem, fit_linear
-from gpusvm.training.prediction import Predictor
 
 _MOST_LONE_CLASSES = 4096  # more are allowed if they average two rows or more
 _PASSES = 200  # that a problem takes, roughly; for choosing the device
-# It starts as scikit-learn's does, so that users' warning filters still match.
+# It quotes scikit-learn's words, so that a search for those finds it.
 _AT_MAX_ITER = (
-    "Liblinear failed to converge, increase the number of iterations. gpusvm's solver reached "
-    "max_iter at a relative duality gap of {:.3g}. Scaling the data or lowering C helps most."
+    "Solver reached max_iter at a relative duality gap of {:.3g}. Scaling the data or lowering C "
+    'helps most. (scikit-learn would say "Liblinear failed to converge, increase the number of '
+    'iterations.")'
 )
 _AT_ROUNDING = (
     "Solver stopped at a relative duality gap of {:.3g}, where float64 rounding allows no "
@@ -54,13 +55,13 @@ _AT_ROUNDING = (
 _PREDICTORS: WeakKeyDictionary["LinearMachine", tuple[Any, Predictor]] = WeakKeyDictionary()
 
 
-class LinearMachine(Versioned):
+class LinearMachine(Estimator):
     coef_: Matrix
     intercept_: Array | float
 
     def _train(self, X: Matrix, problem: Problem, n_problems: int, loss: Loss) -> None:
         if self.dual != "auto":  # one solver serves both forms, but the same pairs are refused
-            _get_liblinear_solver_type("ovr", "l2", self.loss, self.dual)
+            check_liblinear_solver("ovr", "l2", self.loss, self.dual)
         bias = float(self.intercept_scaling) if self.fit_intercept else 0.0
         backend = backend_to_fit(X, self.device, _PASSES * n_problems)
         fit = fit_linear(backend, X, bias, problem, n_problems, loss, self.tol, self.max_iter)
@@ -152,8 +153,9 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
     ) -> None:
         store_parameters(self, locals())
 
+    @docstrings.described(docstrings.FITTED)
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit each class against the rest. A sample's weight multiplies its C."""
+        """Train each class against the rest."""
         with fitting(self):
             if self.penalty == "l1" or self.multi_class == "crammer_singer":
                 self.device_ = "cpu"
@@ -184,12 +186,16 @@ class LinearSVC(LinearMachine, svm.LinearSVC):
             self._train(rows, problem, 1 if n_classes == 2 else n_classes, loss)
         return self
 
+    @docstrings.described("""ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes there is one value, which is positive for the second.""")
     def decision_function(self, X: Any) -> Array:
-        """(samples,) for two classes, positive for the second; else (samples, classes)."""
+        """Compute X · coef_ᵀ + intercept_."""
         return self._scores(X)
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            Labels from ``classes_``.""")
     def predict(self, X: Any) -> Array:
-        """The class of each sample, (samples,)."""
+        """Predict the class with the greatest decision value."""
         scores, library = self._scores(X), library_of(X)
         winners = scores > 0 if scores.ndim == 1 else library.xp.argmax(scores, axis=1)
         return labels_at(self.classes_, winners, library)
@@ -234,8 +240,9 @@ class LinearSVR(LinearMachine, svm.LinearSVR):
     ) -> None:
         store_parameters(self, locals())
 
+    @docstrings.described(docstrings.FITTED)
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
+        """Train the model."""
         with fitting(self):
             if not 0 <= self.epsilon < np.inf:
                 raise ValueError(f"epsilon must be finite and not negative. Got {self.epsilon!r}.")
@@ -247,6 +254,8 @@ class LinearSVR(LinearMachine, svm.LinearSVR):
             self.coef_ = self.coef_.ravel()
         return self
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            X · coef_ + intercept_.""")
     def predict(self, X: Any) -> Array:
-        """The predicted targets, (samples,)."""
+        """Predict the target of each sample."""
         return self._scores(X)

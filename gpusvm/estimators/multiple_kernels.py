@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from gpusvm.backends.choice import backend_to_fit
 from gpusvm.core.arrays import Array
@@ -21,15 +20,16 @@ from gpusvm.estimators.base import Constraints
 from gpusvm.estimators.classifiers import KernelClassifier
 from gpusvm.estimators.editable import Editable
 from gpusvm.estimators.inputs import fitting, store_parameters
+from gpusvm.estimators.sklearn_private import Interval, StrOptions, validate_parameter_constraints
+from gpusvm.prediction.predictor import Predictor
 from gpusvm.solver.solve import Settings
+from gpusvm.study.gram import check_room, gram_matrix
+from gpusvm.study.multiple_kernels import SummedPredictor, learn_weights, with_columns
 from gpusvm.training.fit import Fit, terms_of
-from gpusvm.training.jobs import train
 from gpusvm.training.kernel_setup import KernelParameters, kernel_for, make_solver
-from gpusvm.training.multiple_kernels import SummedPredictor, learn_weights, with_columns
 from gpusvm.training.pairs import classification
 from gpusvm.training.penalty import Penalty
-from gpusvm.training.prediction import Predictor
-from gpusvm.training.tables import check_room, kernel_table
+from gpusvm.training.recipes import train
 
 _DEFAULT_KERNELS = ({"kernel": "poly"}, {"kernel": "rbf"})
 _DEFAULTS = {"kernel": "rbf", "gamma": "scale", "coef0": 0.0, "degree": 3, "columns": None}
@@ -49,7 +49,7 @@ _POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
         "kernel_weights_": """ndarray of shape (n_kernels,)
         Each kernel's share of the combination.""",
         "duality_gap_": """float
-        The most that other weights could lower the objective by, as a share of it.""",
+        The most that other weights could lower the objective by, as a fraction of it.""",
     },
     kernels="""sequence of dicts, or None
         Each has SVC's "kernel", "gamma", "degree" and "coef0", and may have "columns": the indices,
@@ -98,12 +98,13 @@ class MultipleKernelSVC(KernelClassifier):
     ) -> None:
         store_parameters(self, locals())
 
+    @docstrings.described(docstrings.FITTED)
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:  # type: ignore[override]
-        """Fit on X (samples, features) and y (samples,). A sample's weight multiplies its C."""
+        """Learn the kernels' weights, and the classifier on their weighted sum."""
         with fitting(self):
             rows, targets = self._read_training_set(X, y)
             labels, weights = self._labels_and_weights(targets, sample_weight, rows.shape)
-            job = classification(Penalty(C=float(self.C)), labels, weights, len(self.classes_))
+            recipe = classification(Penalty(C=float(self.C)), labels, weights, len(self.classes_))
             entries = _DEFAULT_KERNELS if self.kernels is None else self.kernels
             if not entries:
                 raise ValueError("kernels is empty. Give at least one, such as {'kernel': 'rbf'}.")
@@ -112,13 +113,13 @@ class MultipleKernelSVC(KernelClassifier):
             rows = rows.to_host() if isinstance(rows, DeviceArray) else rows
             kernels = [self._read_kernel(k, entry, rows) for k, entry in enumerate(entries)]
 
-            def solve(table: Array, start: Fit | None) -> Fit:
+            def solve(gram: Array, start: Fit | None) -> Fit:
                 parameters = KernelParameters("precomputed")
-                solver, _ = make_solver(table, parameters, self._settings(), self.device)
-                return train(solver, job, start)
+                solver, _ = make_solver(gram, parameters, self._settings(), self.device)
+                return train(solver, recipe, start)
 
-            tables = [kernel_table(each, with_columns(rows, own), device) for each, own in kernels]
-            best, solves = learn_weights(tables, solve, self.mkl_tol, self.max_iter)
+            grams = [gram_matrix(each, with_columns(rows, own), device) for each, own in kernels]
+            best, solves = learn_weights(grams, solve, self.mkl_tol, self.max_iter)
             self._judge(best.fit)
             self._adopt(best.fit, Kernel(LINEAR), rows.shape, device)  # any kernel that has vectors
             self.kernel_weights_, self.duality_gap_ = best.weights, float(best.gap)

@@ -12,7 +12,7 @@ from gpusvm.estimators.base import FRACTION, Constraints, KernelChoice, KernelMa
 from gpusvm.estimators.inputs import library_of, read_weights, store_parameters
 from gpusvm.io.files import FileName
 from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import Job
+from gpusvm.training.recipes import Recipe
 from gpusvm.training.unpaired import novelty
 
 
@@ -61,26 +61,37 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     ) -> None:
         store_parameters(self, locals())
 
+    @docstrings.described(
+        docstrings.FITTED,
+        y="""None
+            Ignored, and there only for pipelines.""",
+    )
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on X (samples, features). ``y`` is ignored."""
+        """Learn the region in which the samples lie."""
         return self._fit(X, None, sample_weight)
 
-    def _job(self, targets: None, sample_weight: Any, shape: tuple[int, int]) -> Job:
+    def _recipe(self, targets: None, sample_weight: Any, shape: tuple[int, int]) -> Recipe:
         return novelty(read_weights(sample_weight, shape), float(self.nu))
 
     def _adopt(self, fit: Fit, kernel: Kernel, shape: tuple[int, int], device: str) -> None:
         super()._adopt(fit, kernel, shape, device)
         self.offset_ = -self.intercept_
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            Positive for inliers, and negative for outliers.""")
     def decision_function(self, X: Any) -> Array:
-        """(samples,): positive for inliers."""
+        """Compute how far inside the learnt region each sample lies."""
         return self._read_out(X)[:, 0]
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            The lower it is, the more unusual the sample.""")
     def score_samples(self, X: Any) -> Array:
-        """The decision function without its offset."""
+        """Compute the decision function without its offset."""
         return self.decision_function(X) + library_of(X).own(self.offset_)
 
+    @docstrings.described("""ndarray of shape (n_samples,)
+            1 for an inlier, and -1 for an outlier.""")
     def predict(self, X: Any) -> Array:
-        """1 for inliers and -1 for outliers."""
+        """Tell inliers from outliers."""
         xp = library_of(X).xp
         return xp.astype(self.decision_function(X) > 0, xp.int64) * 2 - 1

@@ -11,10 +11,15 @@ from joblib import executor
 from joblib.parallel import BatchedCalls
 from sklearn import model_selection, svm
 
-import gpusvm
-from gpusvm.estimators.saving import NAMESAKES
+from gpusvm.estimators.assembly import KERNEL_MACHINES
+from gpusvm.estimators.linear import LinearSVC, LinearSVR
+from gpusvm.estimators.search.grid import GridSearchCV
+from gpusvm.estimators.search.validation import cross_val_predict, permutation_test_score
 
-_SEARCHES = ("GridSearchCV", "cross_val_predict", "permutation_test_score")
+_HOMES = {
+    svm: (*KERNEL_MACHINES, LinearSVC, LinearSVR),
+    model_selection: (GridSearchCV, cross_val_predict, permutation_test_score),
+}
 _reduce_batch = BatchedCalls.__reduce__
 _replaced: dict[tuple[Any, str], Any] = {}  # by owner and name
 
@@ -33,15 +38,26 @@ def patch_sklearn() -> None:
     """
     if _replaced:
         return
-    homes = [*((svm, name) for name in NAMESAKES), *((model_selection, name) for name in _SEARCHES)]
-    ours = {(home, name): getattr(gpusvm, name) for home, name in homes}
+    ours: dict[tuple[Any, str], Any] = {
+        (home, each.__name__): each for home, own in _HOMES.items() for each in own
+    }
     ours[BatchedCalls, "__reduce__"] = _reduce_patched_batch
     _replaced.update({place: getattr(*place) for place in ours})
     _install(ours)
 
 
 def unpatch_sklearn() -> None:
-    """Give the names back. Modules that have imported ours meanwhile keep them."""
+    """Give scikit-learn its names back. Modules that have imported ours meanwhile keep them.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> gpusvm.patch_sklearn()
+    >>> gpusvm.unpatch_sklearn()
+    >>> from sklearn.svm import SVC
+    >>> SVC is gpusvm.SVC
+    False
+    """
     if _replaced:
         _install(_replaced)
         _replaced.clear()

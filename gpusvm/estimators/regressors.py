@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval
 
 from gpusvm.core.arrays import Array
 from gpusvm.estimators import docstrings
@@ -19,8 +18,9 @@ from gpusvm.estimators.base import (
 )
 from gpusvm.estimators.history import EvalSet
 from gpusvm.estimators.inputs import as_quantities, read_weights, store_parameters
+from gpusvm.estimators.sklearn_private import Interval
 from gpusvm.io.files import FileName
-from gpusvm.training.jobs import Job
+from gpusvm.training.recipes import Recipe
 from gpusvm.training.unpaired import regression
 
 _COST = """float
@@ -35,23 +35,27 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         """What sets the tube's width: epsilon or nu."""
         raise NotImplementedError
 
+    @docstrings.described(
+        docstrings.FITTED,
+        y="""array of shape (n_samples,) or (n_samples, n_targets)
+            The quantities to predict.""",
+    )
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, eval_set: EvalSet = None
     ) -> Self:
-        """Fit on X (samples, features) and y (samples,), or y (samples, targets) for a model each.
-
-        A sample's weight multiplies its C.
-        """
+        """Train a model for each target. Several targets share their kernel values."""
         return self._fit(X, y, sample_weight, eval_set)
 
-    def _job(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Job:
+    def _recipe(self, targets: Array, sample_weight: Any, shape: tuple[int, int]) -> Recipe:
         targets = as_quantities(targets)
         return regression(
             targets, read_weights(sample_weight, shape), float(self.C), **self._tube()
         )
 
+    @docstrings.described("""ndarray of shape (n_samples,) or (n_samples, n_targets)
+            It has the dimensions that y had in the fit.""")
     def predict(self, X: Any) -> Array:
-        """The predicted targets, (samples,) or (samples, targets)."""
+        """Predict the targets of each sample."""
         values = self._read_out(X)
         return values[:, 0] if values.shape[1] == 1 else values
 

@@ -11,10 +11,8 @@ from numpy.random import RandomState
 from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpusvm.backends import reference
-from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.kernel import Kernel
@@ -23,21 +21,25 @@ from gpusvm.estimators.base import Constraints, KernelChoice
 from gpusvm.estimators.classifiers import KernelClassifier
 from gpusvm.estimators.history import EvalSet, Recorder, checkpoints
 from gpusvm.estimators.inputs import fitting, store_parameters
+from gpusvm.estimators.sklearn_private import Interval, StrOptions
+from gpusvm.runtime.memory import dense_if_cheap
+from gpusvm.study.gram import check_room, gram_matrix
+from gpusvm.study.perceptron import Perceptron
+from gpusvm.study.stepwise import MakeLearner, fits_on_the_way
+from gpusvm.study.textbook import SELECTIONS, TextbookSMO
 from gpusvm.training.fit import Fit
 from gpusvm.training.kernel_setup import kernel_for, make_solver
 from gpusvm.training.pairs import Pairs
 from gpusvm.training.penalty import Penalty
-from gpusvm.training.perceptron import Perceptron
-from gpusvm.training.stepwise import MakeLearner, fits_on_the_way
-from gpusvm.training.tables import check_room, kernel_table
-from gpusvm.training.textbook import SELECTIONS, TextbookSMO
 
 _POSITIVE = [Interval(Real, 0.0, None, closed="neither")]
-_TEMPORARY_TABLES = 4  # that NumPy holds at once while it computes one
+_TEMPORARY_MATRICES = 4  # that NumPy holds at once while it computes one
 
 
 class StepwiseClassifier(KernelClassifier):
-    """Trains each class pair by a Learner of training/stepwise.py."""
+    """Trains each class pair by a Learner of study/stepwise.py."""
+
+    _namesake = "SVC"
 
     probability, shrinking, verbose = False, False, False
 
@@ -113,7 +115,7 @@ class TextbookSVC(StepwiseClassifier):
 
     def _learners(self, X: Matrix, largest_pair: int) -> tuple[MakeLearner, Kernel, str]:
         kernel, _ = kernel_for(Measures(X), self._kernel_parameters())
-        check_room(_TEMPORARY_TABLES, largest_pair, "SVC gives the same model without them.")
+        check_room(_TEMPORARY_MATRICES, largest_pair, "SVC gives the same model without them.")
 
         def learner(rows: Array, y: Array, weights: Array, random: RandomState) -> TextbookSMO:
             K = _gram(kernel, X, rows)
@@ -196,9 +198,9 @@ class KernelPerceptron(StepwiseClassifier):
 
 
 def _gram(kernel: Kernel, X: Matrix, rows: Array) -> Array:
-    if kernel.is_table:
+    if kernel.is_precomputed:
         return X[np.ix_(rows, rows)].astype(np.float64, copy=False)
     points = dense_if_cheap(X[rows])
     if issparse(points):  # the NumPy formulas take only dense rows
-        return kernel_table(kernel, points, "cpu")
+        return gram_matrix(kernel, points, "cpu")
     return reference.gram(kernel, points, points)

@@ -10,12 +10,14 @@ from sklearn import preprocessing
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-import gpusvm
 from gpusvm.core.kernel import NAMES
+from gpusvm.estimators.assembly import KERNEL_MACHINES
+from gpusvm.estimators.estimator import Estimator
 from gpusvm.estimators.liblinear import from_liblinear
 from gpusvm.estimators.libsvm import from_libsvm
-from gpusvm.estimators.linear import LinearMachine
-from gpusvm.estimators.saving import Versioned
+from gpusvm.estimators.linear import LinearMachine, LinearSVC, LinearSVR
+from gpusvm.estimators.multiple_kernels import MultipleKernelSVC
+from gpusvm.estimators.stepwise import KernelPerceptron, TextbookSVC
 from gpusvm.io.archive import parse_archive, write_archive
 from gpusvm.io.files import FileName
 from gpusvm.io.liblinear_model import LinearModel
@@ -26,6 +28,7 @@ _SCALERS = ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "Stand
 _GUESTS = {"Pipeline": Pipeline, **{name: getattr(preprocessing, name) for name in _SCALERS}}
 _FUNCTION, _RANDOM = "function", "RandomState"
 _LEFT_OUT = object()  # stands for a callable kernel
+_OURS = (*KERNEL_MACHINES, LinearSVC, LinearSVR, MultipleKernelSVC, KernelPerceptron, TextbookSVC)
 _COEFFICIENTS = (
     "dual_coef_",
     "intercept_",
@@ -54,7 +57,7 @@ def save(model: Any, path: FileName) -> None:
     >>> model = gpusvm.SVC().fit([[0], [1]], [3, 7])
     >>> gpusvm.save(model, "model.gpusvm")
     """
-    if not isinstance(model, Versioned | Pipeline):
+    if not isinstance(model, Estimator | Pipeline):
         raise TypeError(_refusal(model))
     write_archive(path, model, _take_apart)
 
@@ -92,10 +95,7 @@ def unpack(path: FileName, stream: IO[bytes], kernel: Any = None) -> Any:
 
 
 def _class_named(name: str) -> Any:
-    if name in _GUESTS:
-        return _GUESTS[name]
-    kind = getattr(gpusvm, name) if name in gpusvm.__all__ else None
-    return kind if isinstance(kind, type) and issubclass(kind, Versioned) else None
+    return _GUESTS.get(name) or next((kind for kind in _OURS if kind.__name__ == name), None)
 
 
 def _take_apart(value: Any) -> tuple[str, Any]:
@@ -131,7 +131,7 @@ def _rebuild(kernel: Any, name: str, state: Any) -> Any:
     if any(callable(getattr(kind, key, None)) for key in state):
         raise ValueError("Its state would replace a method.")
     model.__setstate__(state)
-    if isinstance(model, Versioned) and hasattr(model, "device_"):
+    if isinstance(model, Estimator) and hasattr(model, "device_"):
         for wrong in _misfits(model):
             raise ValueError(f"The model is damaged: {wrong} does not fit its other arrays.")
     return model

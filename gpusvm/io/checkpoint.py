@@ -7,8 +7,10 @@ import time
 import warnings
 import zipfile
 from dataclasses import replace
-from typing import Self
+from numbers import Real
+from typing import Any, Self
 
+import joblib
 import numpy as np
 
 from gpusvm.core.arrays import Array
@@ -16,12 +18,13 @@ from gpusvm.core.problem import Batch
 from gpusvm.io.files import FileFault, FileName, check_writable, reading, writing
 
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 60.0  # between saves, which come at a twentieth of the age
-_SHARE_OF_TIME = 0.02  # that saving may take
+_FRACTION_OF_TIME = 0.02  # that saving may take
 _IDENTITY = "gpusvm checkpoint of "
 
 
 class Checkpoint:
-    """A solver's Keeper. A fit solves its batches in a fixed order, so each is known by number.
+    """A solver's Checkpointer. A fit solves its batches in a fixed order, so each is known by
+    number.
 
     ``identity`` has a digest of each thing that the solution depends on, under a name for messages.
     """
@@ -73,7 +76,7 @@ class Checkpoint:
                 warnings.warn(f"The checkpoint was not saved: {error}", stacklevel=1)
             now = time.monotonic()
             pause = np.clip((now - self._started) / 20, _LEAST_SECONDS, _MOST_SECONDS)
-            self._due = now + max(pause, (now - started) / _SHARE_OF_TIME)
+            self._due = now + max(pause, (now - started) / _FRACTION_OF_TIME)
 
     def _note(self) -> None:
         beta = self._beta.copy()
@@ -95,3 +98,19 @@ class Checkpoint:
                 what = name.removeprefix(_IDENTITY)
                 raise FileFault.at(self._path, f"it is from a fit with a different {what}. {cure}")
         return found
+
+
+# The parameters that change the solution, and not only the way to it.
+_DEFINING = ("kernel", "gamma", "coef0", "degree", "C", "nu", "epsilon", "class_weight")
+
+
+def identity_of(parameters: dict[str, Any], X: Any, y: Any, weights: Array) -> dict[str, str]:
+    """A digest of each thing that the solution depends on, under its name."""
+    defining = {
+        name: float(value) if isinstance(value, Real) else value
+        for name, value in parameters.items()
+        if name in _DEFINING and not callable(value)
+    }
+    data = {"X": X, "y": repr(np.asarray(y).tolist()), "sample_weight": weights}
+    things = {"kind of model": sorted(defining), **data, **defining}
+    return {name: str(joblib.hash(thing)) for name, thing in things.items()}

@@ -87,7 +87,8 @@ def encode(
 
 
 def _category(text: str) -> str:
-    """Return a cell's category, which is the same however a spreadsheet or pandas has spelled it.
+    """Return a cell's category, which is the same however a spreadsheet or pandas has
+    spelled it.
     """
     if is_gap(text := text.strip()):
         return ""

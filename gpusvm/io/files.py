@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
-from gpusvm.backends.threads import thread_count
+from gpusvm.runtime.threads import thread_count
 
 FileName = str | os.PathLike[str]
 STANDARD_STREAM = "-"

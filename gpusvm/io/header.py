@@ -7,10 +7,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from gpusvm.backends.cpu.parsing import MODEL
 from gpusvm.core.arrays import Array
 from gpusvm.io.files import FileFault, FileName, quoted
 from gpusvm.io.rows import Rows, read_rows
+from gpusvm.io.text.parsing import MODEL
 from gpusvm.io.words import number_or_nan
 
 _FIELDS = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array, offsets_of
+from gpusvm.io.text.parsing import LARGEST_INDEX
 
 
 def as_rows(x: Any, first_index: int) -> sparse.csr_array:

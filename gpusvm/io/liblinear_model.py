@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array
 from gpusvm.io.extras import Extras, read_extras
 from gpusvm.io.files import FileFault, FileName, writing
 from gpusvm.io.header import Header
 from gpusvm.io.libsvm_model import C_SVC, CLASSIFIERS, EPSILON_SVR, ONE_CLASS
 from gpusvm.io.rows import write_rows
+from gpusvm.io.text.parsing import LARGEST_INDEX
 
 SOLVERS = {
     1: "L2R_L2LOSS_SVC_DUAL",

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import NAMES, TRAITS, Kernel
 from gpusvm.io.extras import Extras, read_extras
 from gpusvm.io.files import FileFault, FileName, writing
 from gpusvm.io.header import Header
 from gpusvm.io.rows import write_rows
-from gpusvm.training.prediction import Predictor, column_pickers
+from gpusvm.io.text.parsing import LARGEST_INDEX
+from gpusvm.prediction.predictor import Predictor, column_pickers
 
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(len(SVM_TYPES))
@@ -76,7 +76,7 @@ def write_model(path: FileName, model: LibsvmModel) -> None:
     for name, values in fields.items():
         if len(values) or name == "rho":
             lines.append(" ".join([name, *(f"{value:.17g}" for value in values)]))
-    if kernel.is_table:
+    if kernel.is_precomputed:
         vectors = csr_array(vectors.indices[:, None].astype(float))
     with writing(path) as stream:
         stream.write("\n".join([*model.extras.lines(), *lines, "SV", ""]).encode())
@@ -95,7 +95,7 @@ def parse_model(header: Header) -> LibsvmModel:
         raise header.fault("total_sv", f"is {total}, but {vectors.shape[0]} support vectors follow")
     if total and header.last_byte not in b"\r\n":
         _check_last_vector(header, vectors)
-    if kernel.is_table:
+    if kernel.is_precomputed:
         serials = serial_numbers(vectors)
         for line in lines[serials == 0][:1]:
             cause = "expected 0:N, the vector's serial number from 1."

@@ -9,11 +9,11 @@ from typing import IO, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpusvm.backends.cpu import parsing
-from gpusvm.backends.cpu.formatting import format_rows
-from gpusvm.backends.cpu.parsing import DATA, MODEL
 from gpusvm.core.arrays import Array, pieces
 from gpusvm.io.files import FileFault, FileName, quoted
+from gpusvm.io.text import parsing
+from gpusvm.io.text.formatting import format_rows
+from gpusvm.io.text.parsing import DATA, MODEL
 
 _BYTES_PER_CHUNK = 1 << 20
 _NUMBERS_PER_CHUNK = 1 << 16

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpusvm.backends.cpu.parsing import LARGEST_INDEX
 from gpusvm.core.arrays import Array
 from gpusvm.io.files import FileFault, FileName, quoted, reading, writing
+from gpusvm.io.text.parsing import LARGEST_INDEX
 from gpusvm.io.words import number_or_nan
 
 _COLUMNS = "# columns "  # svm-scale stops reading at this line

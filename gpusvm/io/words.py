@@ -12,6 +12,7 @@ def number_or_nan(text: str) -> float:
 
 
 def loosely(text: str) -> str:
-    """Return a key that is the same for texts that differ only in case, in width or by a full stop.
+    """Return a key that is the same for texts that differ only in case, in width or by a
+    full stop.
     """
     return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

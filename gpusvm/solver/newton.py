@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.protocol import Line, Reply, Residuals
+from gpusvm.backends.protocol import LineSearch, Reply, Residuals
 from gpusvm.core.arrays import Array
 from gpusvm.core.loss import Loss
 from gpusvm.solver.yardstick import Yardstick
 
 _NARROWING = 0.3  # of the smoothing, each time that the anchor moves
-_LEAST_WIDTH = 1e-7  # as a share of the first; narrower would drown β in rounding
+_LEAST_WIDTH = 1e-7  # as a fraction of the first; narrower would drown β in rounding
 _HEAD_START_PASSES = {False: 60, True: 300}  # by Loss.kinked, since kinks slow Newton down too
 ACCEPTED_GAP = 10  # times tol: about where LIBLINEAR's own test leaves a kinked loss
-_FORCING = 0.1  # conjugate gradients cut the gradient to this share
+_FORCING = 0.1  # conjugate gradients cut the gradient to this fraction
 # A problem that outlasts the head start is ill-conditioned. Rough directions would then throw so
 # many rows over their kinks that each step is cut to nothing.
 _HARD_FORCING = 1e-4
@@ -39,7 +39,7 @@ _PATIENCE = {False: 8, True: 50}
 class LinearFit:
     w: Array
     steps: int  # iterations, with the one that finds nothing left to do
-    relative_gap: float  # the duality gap, as a share of the objective or of its yardstick
+    relative_gap: float  # the duality gap, as a fraction of the objective or of its yardstick
     cut_short: bool  # by ``max_steps``
 
 
@@ -78,7 +78,7 @@ def minimise(
             rows, loss, gradient, forcing, goal * scale
         )
         products_left -= products
-        line = Line(_dot(w, direction), _dot(direction, direction), _dot(gradient, direction))
+        line = LineSearch(_dot(w, direction), _dot(direction, direction), _dot(gradient, direction))
         step = yield rows.search(direction, loss, line)
         w = w + step * direction
     relative_gap = least_gap / yardstick(best_objective) if best_objective != 0 else 0.0

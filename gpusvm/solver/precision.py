@@ -189,8 +189,8 @@ class ErrorCheck:
 
     def _probes(self, chosen: Array) -> Array:
         """The heavy variables of each chosen problem, and some from all over it."""
-        batch, shares = self._state.batch, np.arange(_PROBES) * 0.618034 % 1
-        even = batch.offsets[:-1][chosen, None] + batch.sizes[chosen, None] * shares
+        batch, fractions = self._state.batch, np.arange(_PROBES) * 0.618034 % 1
+        even = batch.offsets[:-1][chosen, None] + batch.sizes[chosen, None] * fractions
         return np.append(
             even.astype(int), self._heavy[chosen[self._state.batch.problems_of(self._heavy)]]
         )

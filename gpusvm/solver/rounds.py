@@ -17,16 +17,16 @@ from gpusvm.backends.protocol import Level, Report, Task, Workspace
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import Batch
 
-SHRINK_RATIO = 0.5  # a level has at most this share of the one above; backends rely on it
-_LEVEL_REDUCTION = 0.03  # a level is solved to this share of the gap at which it was entered
-_BYSTANDERS = 0.15  # near-violators kept, as a share of the violators
+SHRINK_RATIO = 0.5  # a level has at most this fraction of the one above; backends rely on it
+_LEVEL_REDUCTION = 0.03  # a level is solved to this fraction of the gap at which it was entered
+_BYSTANDERS = 0.15  # near-violators kept, as a fraction of the violators
 _RESOLUTION = 16 * np.finfo(np.float64).eps  # f cannot show a smaller relative gap
 
 # Told a problem's number, the gap of its active variables, and its count of support vectors.
 Observer = Callable[[int, float, int], None]
 
 
-class Keeper(Protocol):
+class Checkpointer(Protocol):
     """Saves β now and then, and gives it back to a later fit."""
 
     def resume(self, batch: Batch) -> Batch:
@@ -48,7 +48,7 @@ class Move(Enum):
 
 
 @dataclass
-class Course:
+class ProblemRun:
     """One problem's way down and up its levels."""
 
     problem: int
@@ -115,12 +115,12 @@ class Rounds:
     goals: Array
     shrinking: bool = True
     observe: Observer | None = None
-    keeper: Keeper | None = None
+    checkpointer: Checkpointer | None = None
 
     def __call__(self, workspace: Workspace, problems: Array) -> None:
         """Advance each problem until its gap is within its goal, or it can go no further."""
-        courses = [
-            Course(
+        runs = [
+            ProblemRun(
                 problem,
                 int(self.sizes[problem]),
                 int(self.step_limits[problem]),
@@ -131,40 +131,40 @@ class Rounds:
             for problem in problems.tolist()
         ]
         turn = 0  # counts the rounds in which any problem goes by neighbourhood
-        tasks = [course.task(workspace, turn) for course in courses]
-        while courses:
+        tasks = [run.task(workspace, turn) for run in runs]
+        while runs:
             workspace.assign(tasks)
-            by_move: dict[Move, list[Course]] = {move: [] for move in Move}
-            for course, task, report in zip(courses, tasks, workspace.report(), strict=True):
+            by_move: dict[Move, list[ProblemRun]] = {move: [] for move in Move}
+            for run, task, report in zip(runs, tasks, workspace.report(), strict=True):
                 if self.observe:
-                    self.observe(course.problem, report.gap, report.support)
-                by_move[move := course.decide(report, task)].append(course)
+                    self.observe(run.problem, report.gap, report.support)
+                by_move[move := run.decide(report, task)].append(run)
                 if workspace.prices and move in (Move.RUN, Move.SHRINK):
-                    course.plan(workspace.prices, report.gap)
+                    run.plan(workspace.prices, report.gap)
 
             if by_move[Move.SHRINK]:
-                workspace.shrink([course.levels[-1] for course in by_move[Move.SHRINK]])
+                workspace.shrink([run.levels[-1] for run in by_move[Move.SHRINK]])
             if by_move[Move.WIDEN]:
-                workspace.widen([course.leave_level() for course in by_move[Move.WIDEN]])
+                workspace.widen([run.leave_level() for run in by_move[Move.WIDEN]])
             running = by_move[Move.RUN] + by_move[Move.SHRINK]
             tasks, turn = _take_rounds(workspace, running, turn) if running else ([], turn)
-            courses = running + by_move[Move.WIDEN]
-            tasks = tasks + [course.task(workspace, turn) for course in by_move[Move.WIDEN]]
-            if self.keeper and self.keeper.is_due():
+            runs = running + by_move[Move.WIDEN]
+            tasks = tasks + [run.task(workspace, turn) for run in by_move[Move.WIDEN]]
+            if self.checkpointer and self.checkpointer.is_due():
                 workspace.finish()
-                self.keeper.save()
+                self.checkpointer.save()
         workspace.finish()
 
 
-def _take_rounds(workspace: Workspace, courses: list[Course], turn: int) -> tuple[list[Task], int]:
+def _take_rounds(workspace: Workspace, runs: list[ProblemRun], turn: int) -> tuple[list[Task], int]:
     """Take the rounds up to the next report.
 
     Returns the last round's tasks and the next round's turn.
     """
-    sweeping, count = any(course.sweep for course in courses), workspace.rounds_per_report
+    sweeping, count = any(run.sweep for run in runs), workspace.rounds_per_report
     for number in range(min(count, CYCLE - turn % CYCLE) if sweeping else count):
         if sweeping or not number:
-            workspace.assign(tasks := [course.task(workspace, turn) for course in courses])
+            workspace.assign(tasks := [run.task(workspace, turn) for run in runs])
         workspace.select()
         workspace.gram()
         workspace.solve()

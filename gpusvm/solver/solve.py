@@ -7,16 +7,17 @@ from enum import Enum
 import numpy as np
 
 from gpusvm.backends import reference
-from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import KernelMatrix, LogisticPass
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
+from gpusvm.runtime.memory import host_budget
 from gpusvm.solver.precision import ErrorCheck, float32_suits, float64_noise, rounding_bounds
 from gpusvm.solver.progress import ProgressBar
 from gpusvm.solver.rounding import DENSE_SUM, Rounding
-from gpusvm.solver.rounds import Keeper, Rounds
+from gpusvm.solver.rounds import Checkpointer, Rounds
 from gpusvm.solver.second_order.finish import FULL_WORK, Finisher
+from gpusvm.solver.stages import Stage, Stages
 
 # A problem within both limits runs in float64 throughout.
 _SMALL_SIZE = 1024
@@ -29,15 +30,13 @@ _STEPS_PER_VARIABLE = 50
 _LEAST_STEPS = 20_000
 _STEP_WORK = 5000  # in float64 multiply-adds, and as much again for each so many variables:
 _ROWS_PER_STEP_WORK = 16_000
-_FRUITLESS_PASSES = 2  # in a row, in float64, before a problem is given up
-_NEAR_MISS_PASSES = 8  # the same, for one that still gains and is a few tolerances from a warning
 _NOISE_SAFETY = 4  # the gap has two ends, and the noise is only sampled
 _VANISHING_SCALE = 100  # times the noise
 _FINER = 1e-4
 _BRIEF_POLISH = 0.005  # of a finish's work
 _BRIEF_PASSES = 4  # in the steps of one ordinary pass
 
-# From a state and its gaps, the share of tol that each problem's gap has to be within.
+# From a state and its gaps, the fraction of tol that each problem's gap has to be within.
 Scale = Callable[[State, Array], Array]
 
 
@@ -57,7 +56,7 @@ class Settings:
     verbose: bool = False
     cache_bytes: int | None = None
     check: Check = Check.EACH
-    keeper: Keeper | None = None
+    checkpointer: Checkpointer | None = None
 
 
 @dataclass(frozen=True)
@@ -84,17 +83,19 @@ class Solver:
         A gap is within tolerance unless ``max_steps`` was reached or float64 can do no better.
         ``known`` is some β near the start and its f, from which the first f is found cheaply.
         """
-        if keeper := self.settings.keeper:
-            batch = keeper.resume(batch)
+        if checkpointer := self.settings.checkpointer:
+            batch = checkpointer.resume(batch)
         beta, f = (known[0], known[1].copy()) if known else (0.0, -batch.target)
         steps, errors = np.zeros(len(batch), np.int64), np.zeros(len(batch))
         state = State(batch, batch.start.copy(), f, steps, batch.start - beta, errors)
-        if keeper:
-            keeper.watch(state.beta)
+        if checkpointer:
+            checkpointer.watch(state.beta)
         return state, _Passes(self, state, scale).run()
 
 
 class _Passes:
+    """Runs SMO, checks the gap, and moves each problem through the stages of stages.py."""
+
     def __init__(self, solver: Solver, state: State, scale: Scale | None) -> None:
         self._matrix, self._settings = solver.matrix, solver.settings
         self._state, self._scale, self._value_bound = state, scale, solver.value_bound
@@ -103,56 +104,43 @@ class _Passes:
         norms = None if self._small.all() else solver.matrix.norms()
         self._check = ErrorCheck(solver.matrix, state, solver.rounding, norms)
         suits = norms is not None and float32_suits(solver.kernel, float(norms.max()))
-        self._in_float32 = ~self._small & suits
+        self._stages = Stages(~self._small & suits, self._settings.tol)
+        self._doomed = np.zeros(len(sizes), np.bool_)  # see _seems_doomed
         self._bar = ProgressBar(len(sizes), self._settings.tol) if self._settings.verbose else None
 
     def run(self) -> Array:
-        state, pending = self._state, np.ones(len(self._state.batch), np.bool_)
-        tolerances = np.full(len(pending), self._settings.tol)
-        best_gaps, best_objectives = np.full((2, len(pending)), np.inf)
-        fruitless, factored = np.zeros(len(pending), int), np.zeros(len(pending), np.bool_)
-        doomed = factored.copy()
-        while pending.any():
-            limits = self._step_limits(doomed)
+        """Returns each problem's gap."""
+        state, stages = self._state, self._stages
+        tolerances = np.full(len(state.batch), self._settings.tol)
+        while (pending := ~stages.at(Stage.DONE)).any():
+            limits, aimed_at = self._step_limits(), tolerances
             self._run_smo(pending, tolerances * _AIM, limits)
-            if (keeper := self._settings.keeper) and keeper.is_due():
-                keeper.save()
-            aimed_at = tolerances
+            if (checkpointer := self._settings.checkpointer) and checkpointer.is_due():
+                checkpointer.save()
             gaps, tolerances, pending = self._standing(pending)
             if not pending.any():
                 break
-            doomed = self._seems_doomed(gaps, tolerances, doomed)
-            reached = gaps <= aimed_at  # but a scaled tolerance has tightened since
-            stalled = np.flatnonzero(pending & ~reached & (state.steps >= limits)).tolist()
-            if stalled:
-                work = self._finishing_work(gaps, fruitless > 0)
-                doomed &= state.steps >= limits
-                totals = np.add.reduceat(np.abs(state.beta), state.batch.offsets[:-1])
-                floors = totals * rounding_bounds(state, self._value_bound)
-                for k in stalled:
-                    least = self._finish(k, tolerances[k], work[k], doomed[k])
-                    factored[k] = least is not None
-                    # An objective that stays above its rounding would show that there is a margin.
-                    doomed[k] &= least is not None and not least > floors[k]
+            self._doomed = self._seems_doomed(gaps, tolerances)
+            reached, at_limit = gaps <= aimed_at, state.steps >= limits
+            if (stalled := pending & ~reached & at_limit).any():
+                self._doomed &= at_limit
+                self._take_second_order_turns(stalled, gaps, tolerances)
                 gaps, tolerances, pending = self._standing(pending)
-                pending &= ~(doomed & self._vanishing(gaps, tolerances))
-
-            # A falling objective is progress only while second-order steps have yet to be tried.
-            objectives = state.objectives()
-            gained = objectives + 1e-12 * np.abs(objectives) < best_objectives
-            closer = reached | (gaps < best_gaps / 2)
-            fruitful = closer | (gained & ~factored & (gaps > self._settings.tol))
-            fruitless = np.where(fruitful | self._in_float32, 0, fruitless + 1)
-            near_miss = gained & (gaps > 2 * tolerances) & (gaps < 8 * tolerances)
-            pending &= fruitless < np.where(near_miss, _NEAR_MISS_PASSES, _FRUITLESS_PASSES)
-            best_gaps = np.fmin(best_gaps, gaps)
-            best_objectives = np.fmin(best_objectives, objectives)
-            # Far from the end, an error of a few tolerances does not yet matter.
-            bearable = np.clip(gaps / 20, tolerances, 4 * tolerances)
-            self._in_float32 &= closer & (state.errors < bearable)
+                pending &= ~(self._doomed & self._vanishing(gaps, tolerances))
+            stages.advance(pending, reached, gaps, tolerances, state.objectives(), state.errors)
         if self._bar:
             self._bar.close(float(gaps.max()), int(np.count_nonzero(state.beta)))
         return gaps
+
+    def _take_second_order_turns(self, stalled: Array, gaps: Array, tolerances: Array) -> None:
+        state, work = self._state, self._finishing_work(gaps, self._stages.at(Stage.STUCK))
+        totals = np.add.reduceat(np.abs(state.beta), state.batch.offsets[:-1])
+        floors = totals * rounding_bounds(state, self._value_bound)
+        for k in np.flatnonzero(stalled).tolist():
+            least = self._finish(k, tolerances[k], work[k], self._doomed[k])
+            self._stages.is_factored[k] = least is not None
+            # An objective that stays above its rounding would show that there is a margin.
+            self._doomed[k] &= least is not None and not least > floors[k]
 
     def _finishing_work(self, gaps: Array, stuck: Array) -> Array:
         """About what SMO has cost, since it often ends by itself; more if it is not near."""
@@ -174,7 +162,7 @@ class _Passes:
                 finisher,
                 goal=finisher.goal * _FINER,
                 work=finisher.work * 4,
-                polish_share=_BRIEF_POLISH,
+                polish_fraction=_BRIEF_POLISH,
             )
         return finisher.attempt()
 
@@ -197,15 +185,16 @@ class _Passes:
             pending &= state.steps < settings.max_steps
         return gaps + noise, tolerances, pending
 
-    def _seems_doomed(self, gaps: Array, tolerances: Array, before: Array) -> Array:
-        """Past LIBSVM's own stop with no margin in sight. Such a problem gets a brief last try,
-        during which its gap may well rise again."""
-        return (before | (gaps <= self._settings.tol)) & self._vanishing(gaps, tolerances)
+    def _seems_doomed(self, gaps: Array, tolerances: Array) -> Array:
+        """Mark those that are past LIBSVM's own stop with no margin in sight. Such a problem gets a
+        brief last try, during which its gap may well rise again.
+        """
+        return (self._doomed | (gaps <= self._settings.tol)) & self._vanishing(gaps, tolerances)
 
-    def _step_limits(self, doomed: Array) -> Array:
+    def _step_limits(self) -> Array:
         steps, max_steps = self._state.steps, self._settings.max_steps
         allowance = np.maximum(_STEPS_PER_VARIABLE * self._state.batch.sizes, _LEAST_STEPS)
-        allowance[doomed] //= _BRIEF_PASSES
+        allowance[self._doomed] //= _BRIEF_PASSES
         limits = steps + np.minimum(np.maximum(steps, allowance), 8 * allowance)
         return limits if max_steps is None else np.minimum(limits, max_steps)
 
@@ -217,9 +206,9 @@ class _Passes:
             goals=goals,
             shrinking=self._settings.shrinking,
             observe=self._bar.update if self._bar else None,
-            keeper=self._settings.keeper,
+            checkpointer=self._settings.checkpointer,
         )
-        in_float32, unsure = pending & self._in_float32, pending.copy()
+        in_float32, unsure = self._stages.at(Stage.FLOAT32), pending.copy()
         kinds = [
             (np.float64, pending & self._small),
             (np.float32, in_float32),

@@ -13,7 +13,9 @@ from gpusvm.core.loss import Loss
 
 _DOMINANT = 1000  # times the lowest decile of cost × target, so nine rows in ten may be outliers
 _SAMPLE = 256
-_LEAST_SHARE = 0.01  # of the ordinary rows' first loss, since the outliers' loss moves a little too
+_LEAST_FRACTION = (
+    0.01  # of the ordinary rows' first loss, since the outliers' loss moves a little too
+)
 
 
 class Yardstick(NamedTuple):
@@ -25,7 +27,7 @@ class Yardstick(NamedTuple):
     def __call__(self, objective: float) -> float:
         if not self.dominant:
             return objective
-        rest = max(objective - self.dominant, _LEAST_SHARE * self.ordinary)
+        rest = max(objective - self.dominant, _LEAST_FRACTION * self.ordinary)
         return min(objective, rest, self.ordinary)
 
 

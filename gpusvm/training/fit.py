@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpusvm.core.arrays import Array
+from gpusvm.core.arrays import Array, nonzero
 from gpusvm.training.kernel_setup import NOT_FINITE
-from gpusvm.training.multiclass import pairwise_terms
 
 _ROUNDING = "float64 rounding allows no more progress: scale the data, lower C or raise tol."
 _NO_MARGIN = (
@@ -55,3 +54,17 @@ def terms_of(dual_coef: Array, n_support: Array) -> tuple[Array, Array, Array]:
         return pairwise_terms(dual_coef, n_support)
     outputs, vectors = np.nonzero(dual_coef)
     return vectors, outputs, dual_coef[outputs, vectors]
+
+
+MOST_CLASSES = 4096  # eight million pairs
+
+
+def pairwise_terms(dual_coef: Array, n_support: Array) -> tuple[Array, Array, Array]:
+    """The nonzero coefficients as (vector, pair, value)."""
+    n_classes = len(n_support)
+    coef_rows, vectors = np.divmod(nonzero(dual_coef), max(dual_coef.shape[1], 1))
+    own = np.arange(n_classes).repeat(n_support)[vectors]
+    other = coef_rows + (coef_rows >= own)
+    first, second = np.minimum(own, other), np.maximum(own, other)
+    pairs = first * (2 * n_classes - first - 3) // 2 + second - 1
+    return vectors, pairs, dual_coef[coef_rows, vectors]

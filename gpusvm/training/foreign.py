@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.readout import class_pairs
+from gpusvm.runtime.memory import dense_if_cheap
 from gpusvm.training.fit import Fit
 from gpusvm.training.kernel_setup import KernelParameters, kernel_for
 
@@ -17,14 +17,16 @@ from gpusvm.training.kernel_setup import KernelParameters, kernel_for
 def foreign_fit(
     support: Array, n_support: Array, dual_coef: Array, intercepts: Array, sigmoids: Any
 ) -> Fit:
-    """Make a Fit from another library's arrays, in LIBSVM's signs. Its steps and gaps are unknown.
+    """Make a Fit from another library's arrays, in LIBSVM's signs.
+
+    Its steps and gaps are unknown.
     """
     steps, zeros = np.zeros(len(intercepts), np.int64), np.zeros(len(intercepts))
     counts = (support.astype(np.int32), n_support.astype(np.int32))
     return Fit(*counts, dual_coef, intercepts, steps, zeros, zeros, np.array(sigmoids))
 
 
-def careful(kernel: Kernel, vectors: Matrix) -> Kernel:
+def guarded_against_cancellation(kernel: Kernel, vectors: Matrix) -> Kernel:
     """The kernel with the care over cancellation that training would have taken."""
     if not kernel.is_radial or not vectors.size:
         return kernel
@@ -40,8 +42,8 @@ def with_class_order(fit: Fit, order: Array) -> tuple[Fit, Array]:
     own = np.repeat(np.argsort(order), fit.n_support)
     places = np.argsort(own, kind="stable")
     # A vector's coefficients are listed by the other class, skipping its own.
-    own, lines = own[places], np.arange(n_classes - 1)[:, None]
-    other = lines + (lines >= own)
+    own, coef_rows = own[places], np.arange(n_classes - 1)[:, None]
+    other = coef_rows + (coef_rows >= own)
     turned = (order[own] < order[other]) != (own < other)
     dual_coef = fit.dual_coef[order[other] - (order[other] > order[own]), places]
 

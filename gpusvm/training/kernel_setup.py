@@ -6,12 +6,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.choice import ALL_GPUS, backend_to_fit
-from gpusvm.backends.memory import dense_if_cheap
 from gpusvm.backends.protocol import KernelMatrix
 from gpusvm.core import data
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import KINDS, LINEAR, POLY, PRODUCT, Kernel
+from gpusvm.runtime.memory import dense_if_cheap
 from gpusvm.solver.rounding import longest_sum
 from gpusvm.solver.solve import Settings, Solver
 
@@ -39,16 +39,21 @@ class Solvers:
     """Makes solvers on one data set. For more than one fit, they share kernel values."""
 
     def __init__(
-        self, X: Matrix, device: str, cache_bytes: int | None, n_fits: int, is_table: bool = False
+        self,
+        X: Matrix,
+        device: str,
+        cache_bytes: int | None,
+        n_fits: int,
+        is_precomputed: bool = False,
     ) -> None:
         X = dense_if_cheap(X, cache_bytes)
         self._X = data.Vocabulary(X).narrow(X)
         self._cache_bytes, self._shared = cache_bytes, n_fits > 1
-        self._entries_per_row = 1 if is_table else self._X.size // X.shape[0]
-        self._longest_sum = 0 if is_table else longest_sum(self._X)
-        columns = n_fits * (1 if is_table else X.shape[0])
-        self.backend = backend_to_fit(self._X, device, columns, is_table, may_stream=True)
-        self._may_spread = device == ALL_GPUS and not is_table
+        self._entries_per_row = 1 if is_precomputed else self._X.size // X.shape[0]
+        self._longest_sum = 0 if is_precomputed else longest_sum(self._X)
+        columns = n_fits * (1 if is_precomputed else X.shape[0])
+        self.backend = backend_to_fit(self._X, device, columns, is_precomputed, may_stream=True)
+        self._may_spread = device == ALL_GPUS and not is_precomputed
         # Rows that may be dealt out are not first sent whole to one GPU.
         self._measures = (
             data.Measures(X) if self._may_spread else self.backend.measures(X, cache_bytes)
@@ -85,7 +90,7 @@ def make_solver(
 
     ``n_fits`` is how many models will be trained on these rows.
     """
-    solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.kernel().is_table)
+    solvers = Solvers(X, device, settings.cache_bytes, n_fits, parameters.kernel().is_precomputed)
     return solvers.solver(*solvers.kernel(parameters), settings), solvers.device_name
 
 
@@ -94,7 +99,7 @@ def kernel_for(
 ) -> tuple[Kernel, float]:
     """The kernel for training on these rows, and a bound on its values. Raises on overflow."""
     X, (_, gamma, coef0, degree), kernel = measures.X, parameters, parameters.kernel()
-    if kernel.is_table:
+    if kernel.is_precomputed:
         return Kernel(kernel.kind, 0.0), data.peak(X.diagonal() if isinstance(X, np.ndarray) else X)
     if not (norm := measures.largest_norm) <= _LARGEST_VALUE**2:
         raise ValueError(f"{NOT_FINITE} Rows longer than {_LARGEST_VALUE:g} overflow float64.")

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpusvm.backends.memory import dense_if_cheap, require_room
 from gpusvm.backends.protocol import Backend, Solving
-from gpusvm.backends.threads import one_blas_thread
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, Vocabulary
 from gpusvm.core.loss import Loss
+from gpusvm.runtime.memory import dense_if_cheap, require_room
+from gpusvm.runtime.threads import one_blas_thread
 from gpusvm.solver.newton import LinearFit, minimise
 from gpusvm.solver.yardstick import measure
 

@@ -1,4 +1,4 @@
-"""One problem for each pair of classes: their layout, and the job of a classifier."""
+"""One problem for each pair of classes: their layout, and the recipe of a classifier."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.memory import ALWAYS_THERE, require_room
 from gpusvm.core.arrays import Array, distinct, joined_ranges, nonzero, offsets_of, pieces
 from gpusvm.core.readout import class_pairs
+from gpusvm.runtime.memory import ALWAYS_THERE, require_room
 from gpusvm.training.fit import Fit
 from gpusvm.training.folds import FOLDS, draw_folds, held_out_values
-from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Request, Run, Setting
 from gpusvm.training.penalty import Penalty, Variables
 from gpusvm.training.probability import CERTAIN, fit_sigmoids
+from gpusvm.training.recipes import VARIABLES_PER_BATCH, Recipe, Request, Run, Setting
 from gpusvm.training.warm_start import started_from
 
 _BYTES_PER_VARIABLE = 200  # of a batch that is being solved
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
     problems: Array  # their places among all pairs
     figures: tuple[Array | float, ...]  # intercepts, steps, gaps and objectives
-    terms: tuple[Array, Array, Array]  # the nonzero coefficients, as lines, places and values
+    terms: tuple[Array, Array, Array]  # the nonzero coefficients, as coef_rows, places and values
 
 
 class Piece(NamedTuple):
@@ -33,12 +33,16 @@ class Piece(NamedTuple):
 
     problems: Array
     variables: Variables
-    lines: Array  # of dual_coef: a vector's coefficients go by the other class, skipping its own
+    coef_rows: (
+        Array  # of dual_coef: a vector's coefficients go by the other class, skipping its own
+    )
     places: Array  # among the rows sorted by class
 
     def outcome(self, beta: Array, *figures: Array | float) -> Outcome:
         kept = nonzero(beta)
-        return Outcome(self.problems, figures, (self.lines[kept], self.places[kept], beta[kept]))
+        return Outcome(
+            self.problems, figures, (self.coef_rows[kept], self.places[kept], beta[kept])
+        )
 
 
 class Pairs:
@@ -66,10 +70,10 @@ class Pairs:
         terms = sum(len(each.terms[0]) for each in outcomes)
         expected = terms * n_variables / solved if solved else 2 * len(self)
         # A row that is a vector in any of its pairs takes a whole column of dual_coef.
-        table = 8 * (len(self.counts) - 1) * min(len(self.by_class), expected)
+        coefficient_bytes = 8 * (len(self.counts) - 1) * min(len(self.by_class), expected)
         batch = _BYTES_PER_VARIABLE * min(n_variables - solved, VARIABLES_PER_BATCH)
         require_room(
-            table + _BYTES_PER_TERM * expected + batch,
+            coefficient_bytes + _BYTES_PER_TERM * expected + batch,
             f"A fit of {len(self.counts):,} classes on {len(self.by_class):,} rows",
             "Use fewer classes or rows, or LinearSVC.",
         )
@@ -86,8 +90,8 @@ class Pairs:
             rows = self.by_class[places]
             signs = np.repeat(1.0 - 2.0 * (np.arange(len(sides)) % 2), counts[sides])
             offsets = offsets_of(counts[sides])[::2].copy()
-            lines = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
-            yield Piece(some, Variables(offsets, rows, signs, weights[places]), lines, places)
+            coef_rows = np.repeat((pairs[some, ::-1] - (1, 0)).ravel(), counts[sides])
+            yield Piece(some, Variables(offsets, rows, signs, weights[places]), coef_rows, places)
 
     def joined(self, outcomes: list[Outcome]) -> Fit:
         # A class with no rows loses to every class that has some.
@@ -97,11 +101,11 @@ class Pairs:
             intercepts[some], steps[some], gaps[some], objectives[some] = figures
 
         terms = zip(*(each.terms for each in outcomes), strict=True)
-        lines, places, values = map(np.concatenate, terms)
+        coef_rows, places, values = map(np.concatenate, terms)
         support_places, columns = distinct(places)
         support, n_classes = self.by_class[support_places], len(self.counts)
         dual_coef = np.zeros((n_classes - 1, len(support)))
-        dual_coef[lines, columns] = values
+        dual_coef[coef_rows, columns] = values
         n_support = np.bincount(self._labels[support], minlength=n_classes).astype(np.int32)
         return Fit(support, n_support, dual_coef, intercepts, steps, gaps, objectives)
 
@@ -112,7 +116,7 @@ def classification(
     weights: Array,
     n_classes: int,
     random: np.random.RandomState | None = None,
-) -> Job:
+) -> Recipe:
     """``labels`` count from 0, and rows of weight zero take no part.
 
     With ``random``, which draws the folds, the pairs are also calibrated.
@@ -139,7 +143,7 @@ def _fit_pairs(
         variables = piece.variables._replace(rows=setting.in_matrix(rows))
         batch = penalty.batch(variables)
         if start is not None and len(start.n_support) == n_classes:
-            batch = started_from(start, batch, rows, piece.lines)
+            batch = started_from(start, batch, rows, piece.coef_rows)
         state, raw_gaps = yield Request(batch, penalty.scale)
         margins, gaps = penalty.margins(state, raw_gaps)
         beta = state.beta / np.repeat(margins, state.batch.sizes) if penalty.nu else state.beta

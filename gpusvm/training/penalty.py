@@ -47,12 +47,12 @@ class Penalty:
 
     @property
     def scale(self) -> Scale | None:
-        return None if self.nu is None else _share_of_tol
+        return None if self.nu is None else _fraction_of_tol
 
     def margins(self, state: State, gaps: Array) -> tuple[Array, Array]:
         """What each problem's β is divided by, and the gaps on that scale."""
         return (np.ones(len(gaps)), gaps) if self.nu is None else formulations.margins(state, gaps)
 
 
-def _share_of_tol(state: State, gaps: Array) -> Array:
+def _fraction_of_tol(state: State, gaps: Array) -> Array:
     return np.minimum(np.abs(formulations.margins(state, gaps)[0]), 1)

@@ -14,7 +14,7 @@ _LEAST_FOUND = 0.1  # of the vectors; with fewer, the rows have been changed rat
 
 def followed(fit: Fit, vectors: Matrix, checksums: Array) -> Fit:
     """The fit with each vector at a row that has its contents, and without those that have none."""
-    if vectors.shape[0] != len(fit.support):  # a table's model has no vectors
+    if vectors.shape[0] != len(fit.support):  # a precomputed kernel's model has no vectors
         return fit
     with np.errstate(over="ignore"):  # a checksum depends on the rows' type
         own = [row_checksums(vectors.astype(each)) for each in (np.float64, np.float32)]
@@ -44,16 +44,16 @@ def _told_apart(checksums: Array) -> Array:
     return keys
 
 
-def started_from(fit: Fit, batch: Batch, rows: Array, lines: Array) -> Batch:
+def started_from(fit: Fit, batch: Batch, rows: Array, coef_rows: Array) -> Batch:
     """The batch, starting near the fit's solution.
 
-    A variable's coefficient is in line ``lines`` of the fit's table, at its training row.
+    A variable's coefficient is in row ``coef_rows`` of the fit's dual_coef, at its training row.
     """
     column_of = np.full(max(rows.max(), fit.support.max(initial=0)) + 1, -1)
     column_of[fit.support] = np.arange(len(fit.support))
     known = np.flatnonzero(column_of[rows] >= 0)
     beta = np.zeros(len(rows))
-    beta[known] = fit.dual_coef[lines[known], column_of[rows[known]]]
+    beta[known] = fit.dual_coef[coef_rows[known], column_of[rows[known]]]
     bounds = batch.lower + batch.upper  # one of the two is zero
     beta[np.sign(beta) != np.sign(bounds)] = 0.0
     if batch.start.any():  # the ν models fix the total

@@ -3,15 +3,15 @@
 from gpusvm.backends.cpu.called import CalledMatrix
 from gpusvm.backends.cpu.evaluator import CpuEvaluator
 from gpusvm.backends.cpu.linear import CpuDesign
-from gpusvm.backends.cpu.logistic import logistic_pass
+from gpusvm.backends.cpu.loops.logistic import logistic_pass
 from gpusvm.backends.cpu.matrix import CpuMatrix
-from gpusvm.backends.memory import host_shortfall
 from gpusvm.backends.protocol import KernelMatrix
-from gpusvm.backends.threads import thread_count
 from gpusvm.core.arrays import Precision
-from gpusvm.core.data import LazyTable, Matrix, Measures
+from gpusvm.core.data import LazyGram, Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
+from gpusvm.runtime.memory import host_shortfall
+from gpusvm.runtime.threads import thread_count
 
 
 class CpuBackend:
@@ -28,7 +28,7 @@ class CpuBackend:
         return Measures(X)
 
     def kernel_matrix(self, X: Matrix, kernel: Kernel, cache_bytes: int | None) -> KernelMatrix:
-        if isinstance(X, LazyTable):
+        if isinstance(X, LazyGram):
             return CalledMatrix(X, cache_bytes)
         return CpuMatrix(X, kernel, cache_bytes)
 

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
-from gpusvm.backends.cpu.simd import VECTOR_BYTES
+from gpusvm.backends.cpu.loops.simd import VECTOR_BYTES
 
 _CORES_PER_BUS = 6  # that are taken to fill a memory bus; with more, each reads more slowly
 
 
 class Costs(NamedTuple):
     # In float32. Each is twice as much in float64.
-    kernel_function: float  # of one value, with its share of the weighted sum
+    kernel_function: float  # of one value, with its part of the weighted sum
     sparse_entry: float  # in an inner product
     word_of_pairs: float  # two 16-bit products
     word_of_bits: float
     # Of memory.
-    read_byte: float  # along a stored line
-    write_byte: float  # with its share of a fresh page
-    gather_value: float  # picked from a stored line
+    read_byte: float  # along a stored kernel row
+    write_byte: float  # with its part of a fresh page
+    gather_value: float  # picked from a stored kernel row
 
 
 def costs_for(vector_bytes: int, cores: int) -> Costs:

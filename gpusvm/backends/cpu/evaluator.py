@@ -7,20 +7,20 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cpu.costs import COSTS
+from gpusvm.backends.cpu.loops.packing import pack, packing_for
+from gpusvm.backends.cpu.loops.points import Points, gathered, mostly_zero, prepare, value_cost
+from gpusvm.backends.cpu.loops.products import add_expansion, add_expansion_of_values, store_values
+from gpusvm.backends.cpu.loops.readout import read_panels
+from gpusvm.backends.cpu.loops.simd import lanes_of
+from gpusvm.backends.cpu.loops.tiles import STRIP, Tile, new_tile
 from gpusvm.backends.cpu.neighbours import NearVectors
-from gpusvm.backends.cpu.packing import pack, packing_for
-from gpusvm.backends.cpu.points import Points, gathered, mostly_zero, prepare, value_cost
-from gpusvm.backends.cpu.products import add_expansion, add_expansion_of_values, store_values
-from gpusvm.backends.cpu.readout import read_panels
-from gpusvm.backends.cpu.simd import lanes_of
-from gpusvm.backends.cpu.tiles import STRIP, Tile, new_tile
 from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
-from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, Precision, padded_to, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.readout import Reading, Readout, joined, read_on_host
+from gpusvm.runtime.threads import in_parallel
 
 _CHUNK_ELEMENTS = 1 << 17  # prepared rows and their outputs stay in the second-level cache
 _FEW_ROWS = 6
@@ -35,8 +35,8 @@ class CpuEvaluator(Evaluator):
         self._kernel, self._n_outputs = expansion.kernel, expansion.n_outputs
         self._origin = expansion.kernel.origin(vectors)
         self._columns = np.arange(vectors.shape[0], dtype=np.int32)
-        self._listed = mostly_zero(vectors, self._origin, self._kernel.by_differences)
-        self._packing = packing_for(vectors, self._kernel, self._origin, self._listed)
+        self._is_sparse = mostly_zero(vectors, self._origin, self._kernel.by_differences)
+        self._packing = packing_for(vectors, self._kernel, self._origin, self._is_sparse)
         self._precision, self._lanes = precision, lanes_of(precision)
         self._spare: dict[int, Tile] = {}  # by term
         self._near: NearVectors | None = None
@@ -66,7 +66,7 @@ class CpuEvaluator(Evaluator):
 
     def _prepare(self, X: Matrix, precision: Precision) -> Points:
         rows = np.arange(X.shape[0], dtype=np.int32)
-        return prepare(X, rows, self._origin, precision, self._listed, self._kernel.term)
+        return prepare(X, rows, self._origin, precision, self._is_sparse, self._kernel.term)
 
     def _pack(self, X: Array) -> Points:
         assert self._packing
@@ -95,7 +95,7 @@ class CpuEvaluator(Evaluator):
                 parts[a] = self._read(X[order[some]], readout, True, near)
 
         cost = self._row_cost + (readout.n_classes**3 if readout.sigmoids.size else 0)
-        share(run, X.shape[0], X.shape[0] * cost, self._lanes)
+        in_parallel(run, X.shape[0], X.shape[0] * cost, self._lanes)
         reading = joined([parts[start] for start in sorted(parts)])
         return reading if order is None else Reading(*(each[np.argsort(order)] for each in reading))
 
@@ -120,17 +120,17 @@ class CpuEvaluator(Evaluator):
     ) -> Reading:
         n_rows, factors = len(row_points.norms), self._error_factors
         rows = np.arange(n_rows, dtype=np.int32)
-        if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.listed:
+        if n_rows <= _FEW_ROWS and self._row_cost > _WORTH_SWAPPING and not points.is_sparse:
             return read_on_host(readout, *self._evaluate_few(row_points, rows, points))
         sums = np.zeros((-(-n_rows // self._lanes), self._n_outputs, self._lanes))
-        # Making a tile is a tenth of a one-row call. That of listed rows depends on the rows.
+        # Making a tile is a tenth of a one-row call. That of sparse rows depends on the rows.
         errors, tile = (
             np.zeros(len(sums) * self._lanes),
             self._spare.pop(points.term, None) or new_tile(row_points),
         )
         model = points, self._columns, self._runs, self._intercepts, factors, near
         add_expansion(tile, self._kernel, row_points, rows, *model, sums, errors)
-        if not in_bulk and not points.listed:
+        if not in_bulk and not points.is_sparse:
             self._spare[points.term] = tile
         if in_bulk and readout.over_many_pairs and np.isfinite(sums).all():
             return Reading(read_panels(readout, sums)[:n_rows], errors[:n_rows])
@@ -150,7 +150,7 @@ class CpuEvaluator(Evaluator):
                 new_tile(points), kernel, points, columns[a:b], row_points, rows, flat[a:], at
             )
 
-        share(run, len(columns), points.values.nbytes * COSTS.read_byte, lanes)
+        in_parallel(run, len(columns), points.values.nbytes * COSTS.read_byte, lanes)
         out = np.zeros((len(rows), self._n_outputs))
         add_expansion_of_values(values, self._runs, out)
         out += self._intercepts

@@ -7,33 +7,33 @@ from itertools import compress
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import read_only
-from gpusvm.backends.cpu.precomputed import TableValues
+from gpusvm.backends.cpu.loops.selection import variables_of
+from gpusvm.backends.cpu.loops.small import small_memory, solve_each
+from gpusvm.backends.cpu.loops.tiles import new_tile
+from gpusvm.backends.cpu.precomputed import PrecomputedValues
 from gpusvm.backends.cpu.rows import PreparedRows, frame_of
 from gpusvm.backends.cpu.scratch import Scratch
-from gpusvm.backends.cpu.selection import variables_of
 from gpusvm.backends.cpu.shard import CpuShard
-from gpusvm.backends.cpu.small import small_memory, solve_each
 from gpusvm.backends.cpu.store import StoredValues
 from gpusvm.backends.cpu.sweeps import Sweeper
 from gpusvm.backends.cpu.symmetry import multiply_by_symmetry
-from gpusvm.backends.cpu.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues, Values
 from gpusvm.backends.cpu.workspace import CpuWorkspace
 from gpusvm.backends.locality import LEAST_ROWS, is_local
-from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import Product, Workspace, renumbered
-from gpusvm.backends.threads import free_threads, share, share_each, thread_count
 from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import Batch, State
+from gpusvm.runtime.jit import read_only
+from gpusvm.runtime.memory import host_budget
+from gpusvm.runtime.threads import each_in_parallel, free_threads, in_parallel, thread_count
 
 _LARGEST_WHOLE = 2048
 _LARGEST_LAZY = 4096
 _WHOLE_WORK = 3e8  # multiply-adds
 _PROBLEMS_PER_CALL = 10  # Ctrl-C is noticed between calls
-_STORE_SHARE = 0.875  # of the budget; the rest is for blocks
+_STORE_FRACTION = 0.875  # of the budget; the rest is for blocks
 _WORTH_SORTING = 2e5  # kernel values
 _WORTH_NEIGHBOURHOODS = 10  # times rows^1.5 values; finding them takes three times
 _SMO_COST = 30  # of a small problem's steps, per entry of its block, in multiply-adds
@@ -52,19 +52,19 @@ class CpuMatrix:
     def with_kernel(self, kernel: Kernel) -> "CpuMatrix":
         if self._latest_shared is None or self._latest_shared.frame != frame_of(kernel):
             self._latest_shared = None  # its stores go before the budget is read
-            store_bytes = int(host_budget(self._cache_bytes) * _STORE_SHARE)
+            store_bytes = int(host_budget(self._cache_bytes) * _STORE_FRACTION)
             self._latest_shared = PreparedRows(self._X, kernel, store_bytes)
         return CpuMatrix(self._X, kernel, self._cache_bytes, self._latest_shared)
 
     def run_each(self, solve: Callable[[int], object], count: int) -> None:
-        share_each(solve, count, free_threads() if self._rows.in_any_order else 1)
+        each_in_parallel(solve, count, free_threads() if self._rows.in_any_order else 1)
 
     @cached_property
     def _budget(self) -> int:
         return host_budget(self._cache_bytes)
 
     def _block_budget(self, budget: int) -> int:
-        return int(budget * (1 - _STORE_SHARE)) if self._rows.has_store else budget
+        return int(budget * (1 - _STORE_FRACTION)) if self._rows.has_store else budget
 
     def values(self, precision: Precision, sizes: Array | None = None) -> Values:
         """Return the kernel's values over all rows.
@@ -72,8 +72,8 @@ class CpuMatrix:
         ``sizes`` are those of problems that are about to be solved, and help to decide what is
         stored.
         """
-        if self._kernel.is_table:
-            return TableValues(read_only(self._X), np.dtype(precision))
+        if self._kernel.is_precomputed:
+            return PrecomputedValues(read_only(self._X), np.dtype(precision))
         return self._rows.values(self._kernel, precision, sizes)
 
     def _values_to_solve(self, precision: Precision, sizes: Array | None = None) -> Values:
@@ -85,7 +85,7 @@ class CpuMatrix:
         return self.values(precision, sizes)
 
     def norms(self) -> Array:
-        if self._kernel.is_table:
+        if self._kernel.is_precomputed:
             return np.abs(self._X.diagonal())
         return self._rows.points(np.float32).norms
 
@@ -94,14 +94,14 @@ class CpuMatrix:
     ) -> list[Array]:
         if (
             len(products) > 1
-            and not self._kernel.is_table
+            and not self._kernel.is_precomputed
             and all(each.rows is products[0].rows and len(each.columns) == 1 for each in products)
         ):
             return _scaled_columns(
                 products, KernelValues(self._kernel, self._rows.points(precision))
             )
         few = None
-        if not (self._rows.has(precision) or self._is_shared or self._kernel.is_table):
+        if not (self._rows.has(precision) or self._is_shared or self._kernel.is_precomputed):
             needed, narrowed = renumbered(products)
             if 2 * len(needed) <= self._X.shape[0]:
                 few, products = (
@@ -127,7 +127,9 @@ class CpuMatrix:
                 results[k] = (large if is_large else values.multiply)(*products[k])
 
         work = n_values * values.cost
-        share(run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0)
+        in_parallel(
+            run, len(products), work if len(products) > 8 and self._rows.in_any_order else 0
+        )
         return results
 
     def solve_whole(
@@ -158,18 +160,18 @@ class CpuMatrix:
                 problems[a : min(a + _PROBLEMS_PER_CALL, stop)]
                 for a in range(start, stop, _PROBLEMS_PER_CALL)
             ]
-            share_each(
+            each_in_parallel(
                 lambda k: solve_each(*own, *fixed, calls[k], goals, step_limits, state.steps),
                 len(calls),
                 1,
             )
 
-        share(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
+        in_parallel(run, len(problems), int(sizes @ sizes) * (values.cost + _SMO_COST))
         return True
 
     def open_shard(self, state: State, precision: Precision, n_keys: int) -> CpuShard:
         values, size = self._values_to_solve(precision), len(state.f)
-        # Workers may share a machine, and its memory would have to hold all lines of one fit.
+        # Workers may share a machine, and its memory would have to hold all kernel rows of one fit.
         budget = self._cache_bytes or self._budget * self._X.shape[0] // n_keys
         scratch = Scratch(values, size, min(budget, self._budget), prefers_whole=True)
         scratch.n_visitors = n_keys
@@ -229,7 +231,7 @@ class CpuMatrix:
 
         if rest:
             self._scratch = None
-            share_each(solve_on_one_thread, len(rest), threads)
+            each_in_parallel(solve_on_one_thread, len(rest), threads)
 
 
 def _scaled_columns(products: Sequence[Product], values: KernelValues) -> list[Array]:

@@ -5,26 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import compiled, inlined
-from gpusvm.backends.cpu.points import Points, gathered, value_cost
-from gpusvm.backends.cpu.products import add_columns, store_values
-from gpusvm.backends.cpu.simd import (
-    fma,
-    lane_count,
+from gpusvm.backends.cpu.loops.cells import add_near, assign_cells
+from gpusvm.backends.cpu.loops.points import Points, gathered, value_cost
+from gpusvm.backends.cpu.loops.products import store_values
+from gpusvm.backends.cpu.loops.simd import (
     lanes_of,
-    largest,
-    load,
-    maximum,
-    minimum,
-    splat,
-    store,
 )
-from gpusvm.backends.cpu.tiles import STRIP, Tile, load_panel, new_tile
+from gpusvm.backends.cpu.loops.tiles import STRIP, new_tile
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.backends.threads import share
 from gpusvm.core.arrays import Array, Precision, offsets_of, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 from gpusvm.core.neighbourhoods import Cells, Neighbourhoods, find_neighbourhoods, rounding_of
+from gpusvm.runtime.threads import in_parallel
 
 _ROWS_AT_ONCE = 192
 
@@ -63,33 +55,15 @@ def find_cells(points: Points, rows: Array, landmarks: Points) -> Cells:
         for first in range(start, stop, _ROWS_AT_ONCE):
             some = rows[first : min(first + _ROWS_AT_ONCE, stop)]
             store_values(tile, Kernel(LINEAR), landmarks, padded, points, some, products, at)
-            _assign(products, norms, cells[first:][: len(some)], remoteness[first:], own)
+            assign_cells(products, norms, cells[first:][: len(some)], remoteness[first:], own)
         with lock:
             np.minimum(leads, own, out=leads)
 
-    share(run, len(rows), len(rows) * n_cells * value_cost(points), 8 * n_cells)
+    in_parallel(run, len(rows), len(rows) * n_cells * value_cost(points), 8 * n_cells)
     own_norms, longest_sum = points.norms[rows], max(points.longest_row, landmarks.longest_row)
     rounding = rounding_of(float(np.append(own_norms, norms).max()), longest_sum)
     with np.errstate(all="ignore"):  # a row may have overflowed
         return Cells(cells, leads[:, :n_cells], remoteness + own_norms, rounding)
-
-
-@compiled
-def _assign(products: Array, norms: Array, cells: Array, remoteness: Array, leads: Array) -> None:
-    """Each row has a line of products with the landmarks. Its own norm is left out throughout."""
-    stride, lanes = len(norms), lane_count(norms)
-    for r in range(len(cells)):
-        line, best = products[r * stride :], splat(norms, -np.inf)
-        for k in range(0, stride, lanes):
-            nearness = fma(load(line, k), 2.0, 0.0 - load(norms, k))
-            store(line, k, nearness)
-            best = maximum(nearness, best)
-        top, cell = largest(best), 0
-        while line[cell] < top:  # the first among equals, and never the padding
-            cell += 1
-        cells[r], remoteness[r] = cell, -top
-        for k in range(0, stride, lanes):
-            store(leads[cell], k, minimum(top - load(line, k), load(leads[cell], k)))
 
 
 class NearValues(NamedTuple):
@@ -115,10 +89,10 @@ class NearValues(NamedTuple):
         def run(a: int, b: int) -> None:
             ranges, tile = np.empty(2 * len(occupied) + 1, np.int64), new_tile(points)
             own = rows[a:b], places[a:]
-            _add_near(tile, kernel, points, *own, *along, weights, *by_place, ranges, sums[a:])
+            add_near(tile, kernel, points, *own, *along, weights, *by_place, ranges, sums[a:])
 
         reached = self.near[places[:: len(places) // 32 + 1]][:, occupied] @ counts[occupied]
-        share(run, len(rows), len(rows) * (reached.mean() + 4) * self.values.cost, lanes)
+        in_parallel(run, len(rows), len(rows) * (reached.mean() + 4) * self.values.cost, lanes)
         out = np.empty(len(rows))
         out[down] = sums[: len(rows)]
         return out
@@ -135,57 +109,6 @@ def near_visitors(
     cells, order = find_cells(guests, everyone, gathered(own, found.landmarks)[0]), np.argsort(tour)
     near = found.near(values.kernel, values.dtype.type, cells).T[np.ix_(order, order)]
     return NearValues(values, tour[found.cells.of_rows], near, (visitors, tour[cells.of_rows]))
-
-
-@compiled
-def _add_near(
-    tile: Tile,
-    kernel: Kernel,
-    row_points: Points,
-    rows: Array,
-    places: Array,
-    points: Points,
-    columns: Array,
-    weights: Array,
-    near: Array,
-    occupied: Array,
-    starts: Array,
-    ranges: Array,
-    out: Array,
-) -> None:
-    """Do what add_products does, for near cells only.
-
-    Rows and columns are sorted by place, and the columns of the place ``occupied[k]`` begin at
-    ``starts[k]``.
-    """
-    lanes, count, first, last = lane_count(tile.strip), 0, -1, -1
-    for r in range(0, len(rows), lanes):
-        own = places[r : min(r + lanes, len(rows))]
-        if not first == last == own[0] == own[-1]:  # a panel within one cell can reuse the list
-            first, last = int(own[0]), int(own[-1])
-            count = _near_ranges(own, near, occupied, starts, ranges)
-        if count:
-            load_panel(tile, row_points, rows[r:])
-        for k in range(0, count, 2):
-            a, b = ranges[k], ranges[k + 1]
-            add_columns(tile, kernel, points, columns[a:b], weights[a:], out[r:])
-
-
-@inlined
-def _near_ranges(own: Array, near: Array, occupied: Array, starts: Array, ranges: Array) -> int:
-    """Lists where the columns near any of these places begin and end. Returns the list's length."""
-    is_near = ranges[len(occupied) + 1 :]
-    for lane in range(len(own)):
-        if lane == 0 or own[lane] != own[lane - 1]:
-            line = near[own[lane]]
-            for k in range(len(occupied)):
-                is_near[k] = line[np.uint64(occupied[k])] | ((lane > 0) & (is_near[k] != 0))
-    count = 0
-    for k in range(len(occupied)):
-        ranges[count] = starts[k]
-        count += is_near[k] != count % 2
-    ranges[count] = starts[len(occupied)]
-    return count + count % 2
 
 
 class NearVectors:

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.jit import compiled
-from gpusvm.backends.cpu.simd import lanes_of
-from gpusvm.backends.threads import share
+from gpusvm.backends.cpu.loops.precomputed import add_columns_of, gather_square
+from gpusvm.backends.cpu.loops.simd import lanes_of
 from gpusvm.core.arrays import Array, padded_to
+from gpusvm.runtime.threads import in_parallel
 
 _LOOK_UP_COST = 32  # in multiply-adds
 
 
-class TableValues(NamedTuple):
-    """The interface of KernelValues. Products are float64 whatever the table's type."""
+class PrecomputedValues(NamedTuple):
+    """The interface of KernelValues. Products are float64 whatever the matrix's type."""
 
-    table: Array
+    gram: Array
     dtype: np.dtype  # of the blocks
     cost: float = _LOOK_UP_COST
 
@@ -27,8 +27,8 @@ class TableValues(NamedTuple):
         padded = padded_to(rows, self.lanes)
         side = len(padded)
         square = out[: side * side].reshape(side, side)
-        share(
-            lambda a, b: _gather(self.table, padded, a, b, square),
+        in_parallel(
+            lambda a, b: gather_square(self.gram, padded, a, b, square),
             side,
             side * side * self.cost,
             16,
@@ -37,27 +37,9 @@ class TableValues(NamedTuple):
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         out = np.zeros(len(rows))
         work = len(rows) * len(columns) * self.cost
-        share(lambda a, b: _add(self.table, rows[a:b], columns, weights, out[a:b]), len(rows), work)
+        in_parallel(
+            lambda a, b: add_columns_of(self.gram, rows[a:b], columns, weights, out[a:b]),
+            len(rows),
+            work,
+        )
         return out
-
-
-@compiled
-def _gather(table: Array, rows: Array, start: int, stop: int, square: Array) -> None:
-    """Lines start to stop from the diagonal on, and their mirror: a block must be symmetric."""
-    for first in range(start, stop, 16):
-        last = min(first + 16, stop)
-        for c in range(first, last):
-            line = table[rows[c]]
-            for r in range(c, len(rows)):
-                square[c, r] = line[np.uint32(rows[r])]
-        for r in range(first, len(rows)):
-            for c in range(first, min(last, r)):
-                square[r, c] = square[c, r]
-
-
-@compiled
-def _add(table: Array, rows: Array, columns: Array, weights: Array, out: Array) -> None:
-    for c in range(len(columns)):
-        line = table[columns[c]]
-        for r in range(len(rows)):
-            out[r] += weights[c] * line[np.uint32(rows[r])]

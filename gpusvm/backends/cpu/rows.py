@@ -4,10 +4,10 @@ import threading
 
 import numpy as np
 
+from gpusvm.backends.cpu.loops.packing import pack, packing_for
+from gpusvm.backends.cpu.loops.points import Points, mostly_zero, prepare
+from gpusvm.backends.cpu.loops.simd import aligned_empty
 from gpusvm.backends.cpu.neighbours import NearValues, neighbourhoods_of
-from gpusvm.backends.cpu.packing import pack, packing_for
-from gpusvm.backends.cpu.points import Points, mostly_zero, prepare
-from gpusvm.backends.cpu.simd import aligned_empty
 from gpusvm.backends.cpu.store import Store, StoredValues, read_cost
 from gpusvm.backends.cpu.values import KernelValues
 from gpusvm.backends.storage_plan import Demand, Storage, plan_storage
@@ -25,8 +25,11 @@ class PreparedRows:
 
     def __init__(self, X: Matrix, kernel: Kernel, store_bytes: int = 0) -> None:
         self._X, self._origin, self.frame = X, kernel.origin(X), frame_of(kernel)
-        self._term, self._listed = kernel.term, mostly_zero(X, self._origin, kernel.by_differences)
-        self._packing = packing_for(X, kernel, self._origin, self._listed)
+        self._term, self._is_sparse = (
+            kernel.term,
+            mostly_zero(X, self._origin, kernel.by_differences),
+        )
+        self._packing = packing_for(X, kernel, self._origin, self._is_sparse)
         self._spare_bytes = 0 if kernel.by_differences else store_bytes
         self._points: dict[Precision, Points] = {}
         self._stores: dict[Precision, Store] = {}
@@ -55,7 +58,7 @@ class PreparedRows:
             points = pack(self._X, rows, self._origin, precision, self._packing)
             if not np.isnan(points.norms).any():
                 return points
-        return prepare(self._X, rows, self._origin, precision, self._listed, self._term)
+        return prepare(self._X, rows, self._origin, precision, self._is_sparse, self._term)
 
     def points(self, precision: Precision) -> Points:
         with self._lock:
@@ -72,7 +75,7 @@ class PreparedRows:
             if not np.isnan(others.norms).any():
                 return own, others
             self._packing, self._points = None, {}
-        others = prepare(X, each, self._origin, precision, self._listed, self._term)
+        others = prepare(X, each, self._origin, precision, self._is_sparse, self._term)
         return self.points(precision), others
 
     def neighbourhoods(self) -> Neighbourhoods:
@@ -105,21 +108,21 @@ class PreparedRows:
         with self._lock:
             store = self._stores.get(precision)
             self._entries += 0 if sizes is None else int(sizes @ sizes)
-            lines = (
+            capacity = (
                 store.capacity if store else min(self._spare_bytes // itemsize // stride, stride)
             )
-            plan = plan_storage(Demand(n_rows, self._entries, working_set=1), lines, *costs)
+            plan = plan_storage(Demand(n_rows, self._entries, working_set=1), capacity, *costs)
             # A second precision only checks and polishes, and must not keep threads from racing.
             if (
                 store is None
                 and plan is not Storage.NOTHING
-                and (lines == stride or not self._stores)
+                and (capacity == stride or not self._stores)
             ):
                 products, everyone = (
                     direct._replace(kernel=Kernel(LINEAR)),
                     np.arange(n_rows, dtype=np.int32),
                 )
-                memory = aligned_empty(lines * stride, direct.dtype)
+                memory = aligned_empty(capacity * stride, direct.dtype)
                 store = Store(products, everyone, memory, direct.points.norms)
                 self._stores[precision] = store
                 self._spare_bytes -= memory.nbytes

@@ -1,13 +1,13 @@
-"""The memory in which one thread's problems keep their block and their stored lines."""
+"""The memory in which one thread's problems keep their block and their stored rows."""
 
 import math
 
 import numpy as np
 
-from gpusvm.backends.cpu.lazy_block import Source, fetch_lines
-from gpusvm.backends.cpu.simd import aligned_empty
+from gpusvm.backends.cpu.loops.lazy_block import Source, fetch_rows
+from gpusvm.backends.cpu.loops.simd import aligned_empty
 from gpusvm.backends.cpu.store import Store, StoredValues, read_cost
-from gpusvm.backends.cpu.values import Computable, Values, multiply_lines
+from gpusvm.backends.cpu.values import Computable, Values, multiply_stored
 from gpusvm.backends.storage_plan import Demand, Storage, plan_storage
 from gpusvm.core.arrays import Array, round_up
 
@@ -19,22 +19,27 @@ class Scratch:
 
     Its pages serve one problem after another, and its values too while their rows are the same.
     It ``prefers_whole`` blocks if they often are, or if most variables will move.
-    The block takes up to ``block_share`` of the budget.
+    The block takes up to ``block_fraction`` of the budget.
     """
 
     def __init__(
-        self, values: Values, size: int, budget: int, prefers_whole: bool, block_share: float = 1.0
+        self,
+        values: Values,
+        size: int,
+        budget: int,
+        prefers_whole: bool,
+        block_fraction: float = 1.0,
     ) -> None:
         self.values, self.size, self._prefers_whole = values, size, prefers_whole
         allowed = max(budget // values.dtype.itemsize, _GRAIN**2)
-        longest = max(math.isqrt(int(allowed * block_share)) // _GRAIN, 1) * _GRAIN
+        longest = max(math.isqrt(int(allowed * block_fraction)) // _GRAIN, 1) * _GRAIN
         self._side = min(self._wanted_sizes(size)[1], longest)
         self._spare_values = min(round_up(size, _GRAIN) ** 2, allowed - self._side**2)
         self.block = aligned_empty(self._side**2, values.dtype)
-        self.source: Source | None = None  # of the block's lines, if they are made as needed
+        self.source: Source | None = None  # of the block's rows, if they are made as needed
         self._block_rows: Array = np.empty(0)
         self._store: Store | None = None
-        self.n_visitors = 0  # for whom a store has lines too; see store.py
+        self.n_visitors = 0  # for whom a store has rows too; see store.py
 
     def block_sizes(self, size: int) -> tuple[int, int]:
         """The working set's size, and the size up to which an active set is solved whole."""
@@ -43,7 +48,7 @@ class Scratch:
 
     def _wanted_sizes(self, size: int) -> tuple[int, int]:
         """A working set of a twelfth of the problem keeps its cost small beside the update's."""
-        if isinstance(self.values, StoredValues):  # only the lines that are used cost anything
+        if isinstance(self.values, StoredValues):  # only the rows that are used cost anything
             return 2048, min(4096, round_up(size, _GRAIN))
         q = min(max(round_up(size // 12, 256), 512), 2048)
         least_whole = 4096 if self._prefers_whole else 2048
@@ -78,10 +83,12 @@ class Scratch:
         self._block_rows = np.empty(0)
         return self.block
 
-    def multiply_block(self, lines: Array, weights: Array) -> Array:
-        """Σ weights[c] · (line ``lines[c]`` of the block)."""
+    def multiply_block(self, members: Array, weights: Array) -> Array:
+        """Σ weights[c] · (row ``members[c]`` of the block)."""
         size, lanes = len(self._block_rows), self.values.lanes
         side = round_up(size, lanes)
         if self.source is not None:
-            fetch_lines(self.source, self.block, side, lines)
-        return multiply_lines(self.block, lines * side, weights, np.arange(0, side, lanes))[:size]
+            fetch_rows(self.source, self.block, side, members)
+        return multiply_stored(self.block, members * side, weights, np.arange(0, side, lanes))[
+            :size
+        ]

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu.loops.points import Points
 from gpusvm.backends.cpu.neighbours import near_visitors
-from gpusvm.backends.cpu.points import Points
 from gpusvm.backends.cpu.rows import PreparedRows
 from gpusvm.backends.cpu.scratch import Scratch
 from gpusvm.backends.cpu.store import StoredValues

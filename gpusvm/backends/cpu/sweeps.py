@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu.loops.selection import Variables, nominate
+from gpusvm.backends.cpu.loops.simd import aligned_empty
+from gpusvm.backends.cpu.loops.smo import SIDE_ARRAYS, solve_block
 from gpusvm.backends.cpu.neighbours import NearValues
-from gpusvm.backends.cpu.selection import Variables, nominate
-from gpusvm.backends.cpu.simd import aligned_empty
-from gpusvm.backends.cpu.smo import LINES, solve_block
 from gpusvm.backends.locality import SWEEP_REDUCTION, Sweep
 from gpusvm.backends.protocol import BLOCK_STEPS_PER_VARIABLE, GOAL_OVERSHOOT, Task
-from gpusvm.backends.threads import free_threads, share_each
 from gpusvm.core.arrays import Array
 from gpusvm.core.neighbourhoods import Neighbourhoods
+from gpusvm.runtime.threads import each_in_parallel, free_threads
 
 
 class Sweeper(NamedTuple):
@@ -52,14 +52,14 @@ class Sweeper(NamedTuple):
             members, f = blocks[k], variables.f[blocks[k]]
             if len(members) < 2 or np.ptp(f) <= goal * GOAL_OVERSHOOT:
                 return
-            block, lines = spare.get(), aligned_empty(LINES * q, values.dtype)
+            block, side_arrays = spare.get(), aligned_empty(SIDE_ARRAYS * q, values.dtype)
             try:
                 values.store_square(variables.rows[members], block)
                 allowed = min(BLOCK_STEPS_PER_VARIABLE * q, (steps_left + k) // len(blocks))
                 limits = goal, SWEEP_REDUCTION, allowed
-                steps[k] = solve_block(block, lines, variables, members, *limits, None)
+                steps[k] = solve_block(block, side_arrays, variables, members, *limits, None)
             finally:
                 spare.put(block)
 
-        share_each(solve, len(blocks), threads)
+        each_in_parallel(solve, len(blocks), threads)
         return int(steps.sum())

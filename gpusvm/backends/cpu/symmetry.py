@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from gpusvm.backends.cpu.points import gathered
-from gpusvm.backends.cpu.products import add_products_both_ways
-from gpusvm.backends.cpu.tiles import new_tile
+from gpusvm.backends.cpu.loops.points import gathered
+from gpusvm.backends.cpu.loops.products import add_products_both_ways
+from gpusvm.backends.cpu.loops.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.backends.threads import share_sums
 from gpusvm.core.arrays import Array, distinct, round_up
+from gpusvm.runtime.threads import sum_in_parallel
 
 _BAND = 192  # columns: whole strips and whole vectors
 _LEAST_ROWS = 4 * _BAND
@@ -51,7 +51,7 @@ def _among(values: KernelValues, rows: Array, weights: Array) -> Array:
     for left in range(0, size, _BAND):
         band, height = rows[left:][:_BAND], max(size - left - _BAND, 0)
         work, n_panels = height * _BAND * values.cost, -(-height // lanes)
-        mirrored = share_sums(partial(below, left), n_panels, work, _BAND * lanes)
+        mirrored = sum_in_parallel(partial(below, left), n_panels, work, _BAND * lanes)
         sums[left:][:_BAND] += mirrored.reshape(_BAND, lanes).sum(axis=1)
         sums[left:][: len(band)] += values.multiply(band, band, weights[left:][: len(band)])
     return sums[:size]

@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from gpusvm.backends.cpu.costs import COSTS
-from gpusvm.backends.cpu.lazy_block import Source
-from gpusvm.backends.cpu.linear_products import project, sum_rows, sum_rows_exactly
-from gpusvm.backends.cpu.points import Points, gathered, row_bytes, value_cost
-from gpusvm.backends.cpu.products import (
+from gpusvm.backends.cpu.loops.lazy_block import Source
+from gpusvm.backends.cpu.loops.linear_products import project, sum_rows, sum_rows_exactly
+from gpusvm.backends.cpu.loops.points import Points, gathered, row_bytes, value_cost
+from gpusvm.backends.cpu.loops.products import (
     TERMS,
     add_products,
     add_stored_values,
@@ -16,11 +16,11 @@ from gpusvm.backends.cpu.products import (
     store_values,
     store_values_by_column,
 )
-from gpusvm.backends.cpu.simd import aligned_empty, lanes_of
-from gpusvm.backends.cpu.tiles import new_tile
-from gpusvm.backends.threads import share
+from gpusvm.backends.cpu.loops.simd import aligned_empty, lanes_of
+from gpusvm.backends.cpu.loops.tiles import new_tile
 from gpusvm.core.arrays import Array, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
+from gpusvm.runtime.threads import in_parallel
 
 _SHORT_ROW = 512  # bytes
 _BYTES_IN_CACHE = 1 << 18
@@ -44,7 +44,9 @@ class Values(Protocol):
         """The work of getting one value, in the unit of costs.py."""
 
     def store_square(self, rows: Array, out: Array) -> Source | None:
-        """out = K(rows, rows), padded to whole vectors. A source has yet to fill in some lines."""
+        """out = K(rows, rows), padded to whole vectors. A source has yet to fill in some kernel
+        rows.
+        """
 
     def multiply(self, rows: Array, columns: Array, weights: Array) -> Array:
         """K[rows, columns] · weights."""
@@ -96,10 +98,10 @@ class KernelValues(NamedTuple):
         kernel, points = self
 
         def run(a: int, b: int) -> None:
-            loop = store_values_by_column if points.listed else store_values
+            loop = store_values_by_column if points.is_sparse else store_values
             loop(new_tile(points), kernel, points, rows[a:b], along or points, columns, out[a:], at)
 
-        share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
+        in_parallel(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
 
     def store_square(self, rows: Array, out: Array) -> None:
         kernel, points = self
@@ -111,7 +113,7 @@ class KernelValues(NamedTuple):
         def run(a: int, b: int) -> None:
             store_square(new_tile(points), kernel, points, padded, a, b, out)
 
-        share(run, side, side * side * self.cost / 2, self.lanes)
+        in_parallel(run, side, side * side * self.cost / 2, self.lanes)
 
     def multiply(
         self, rows: Array, columns: Array, weights: Array, along: Points | None = None
@@ -132,7 +134,7 @@ class KernelValues(NamedTuple):
                 add_products(tile, kernel, points, rows[a:b], *these, weights[first:], out[a:])
 
         if len(columns):
-            share(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
+            in_parallel(run, len(rows), len(rows) * len(columns) * self.cost, self.lanes)
         return out[: len(rows)]
 
     def is_worth_gathering(self, n_rows: int) -> bool:
@@ -142,7 +144,7 @@ class KernelValues(NamedTuple):
         return scattered and size <= _SHORT_ROW and n_rows >= _WORTH_GATHERING
 
 
-def multiply_lines(
+def multiply_stored(
     stored: Array,
     starts: Array,
     weights: Array,
@@ -151,9 +153,10 @@ def multiply_lines(
     norms: Array | None = None,
     columns: Array | None = None,
 ) -> Array:
-    """Σ weights[c] · formula(the line at ``starts[c]``), in the vectors that start at ``panels``.
+    """Σ weights[c] · formula(the kernel row at ``starts[c]``), in the vectors that start at
+    ``panels``.
 
-    A formula needs the ``norms`` of all places along a line, and each line's own place.
+    A formula needs the ``norms`` of all places along a kernel row, and each kernel row's own place.
     """
     lanes, weights = lanes_of(stored.dtype), weights.astype(stored.dtype)
     out = np.zeros(panels[-1] + lanes)
@@ -164,5 +167,7 @@ def multiply_lines(
         strip = aligned_empty(TERMS * lanes, stored.dtype)
         add_stored_values(strip, formula, stored, starts, norms, columns, weights, panels[a:b], out)
 
-    share(run, len(panels), len(starts) * len(panels) * lanes * stored.itemsize * COSTS.read_byte)
+    in_parallel(
+        run, len(panels), len(starts) * len(panels) * lanes * stored.itemsize * COSTS.read_byte
+    )
     return out

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpusvm.backends.cpu.loops.selection import count_bands, find_extremes, nominate, variables_of
+from gpusvm.backends.cpu.loops.simd import aligned_empty
+from gpusvm.backends.cpu.loops.smo import SIDE_ARRAYS, solve_block
 from gpusvm.backends.cpu.scratch import Scratch
-from gpusvm.backends.cpu.selection import count_bands, find_extremes, nominate, variables_of
-from gpusvm.backends.cpu.simd import aligned_empty
-from gpusvm.backends.cpu.smo import LINES, solve_block
 from gpusvm.backends.cpu.sweeps import Sweeper
+from gpusvm.backends.levels import Levels
 from gpusvm.backends.locality import LEAST_ROWS, Prices, Sweep
 from gpusvm.backends.protocol import (
     BANDS,
@@ -37,7 +38,7 @@ class CpuWorkspace:
         self._variables = variables = variables_of(state, state.batch.span(problem))
         size = len(variables.rows)
         self._q, self._whole = scratch.block_sizes(size)
-        self._lines = aligned_empty(LINES * self._whole, scratch.values.dtype)
+        self._side_arrays = aligned_empty(SIDE_ARRAYS * self._whole, scratch.values.dtype)
         # Regression has two variables to a row, and they share its kernel values.
         self._rows, self._place = distinct(variables.rows)
         self._sweeper = sweeper if size > LEAST_ROWS else None
@@ -45,13 +46,13 @@ class CpuWorkspace:
         self._values = scratch.values_for(self._rows, size, is_local=bool(self._sweeper))
         self._toured: tuple[int, Array] | None = None  # the active variables in one tour's order
 
-        self.order = np.arange(size, dtype=np.int32)
+        self._levels = Levels(variables.beta)
+        self.order = self._levels.order
         self.members = self._kept = self.order[:0]
         self._delta = np.empty(0)
         self._sweep: Sweep | None = None
         self._held = np.zeros(size, np.bool_)
         self._bands = np.empty(size, np.int8)
-        self._saved: list[tuple[Array, Array]] = []
         if size <= self._whole:  # its block is needed anyway
             self.members = self._active = self.order
             self._delta = variables.unapplied
@@ -111,7 +112,7 @@ class CpuWorkspace:
         before = beta[members]
         self._steps[task.problem] += solve_block(
             self._scratch.block,
-            self._lines,
+            self._side_arrays,
             self._variables,
             members,
             task.goal,
@@ -140,20 +141,12 @@ class CpuWorkspace:
         return [Report(gap, magnitude, int(steps), int(support), counts[:-1].cumsum())]
 
     def shrink(self, levels: Sequence[Level]) -> None:
-        (level,) = levels
         self._toured = None
-        outer, keep = self.order[: level.outer], self._bands[: level.outer] <= level.band
-        inner = outer[keep]
-        outer[:] = np.concatenate([inner, outer[~keep]])
-        self._saved.append((inner, self._variables.beta[inner]))
+        self._levels.shrink(levels[0], self._bands)
 
     def widen(self, levels: Sequence[Level]) -> None:
-        (level,) = levels
         self._toured = None
-        inner, before = self._saved.pop()
-        self._apply(
-            self.order[level.inner : level.outer], inner, self._variables.beta[inner] - before
-        )
+        self._apply(*self._levels.widen(levels[0]))
 
     def finish(self) -> None:
         """The state is changed in place."""
@@ -168,9 +161,9 @@ class CpuWorkspace:
         self._apply(self._active, members, delta)
         curvature = (delta * (f[members] - old)).sum()
         if curvature > 0 and -slope < LEAST_WHOLE_STEP * curvature:
-            share = max(-slope / curvature, 0.0)
-            self._variables.beta[members] = self._before + share * delta
-            f[self._active] = before + share * (f[self._active] - before)
+            fraction = max(-slope / curvature, 0.0)
+            self._variables.beta[members] = self._before + fraction * delta
+            f[self._active] = before + fraction * (f[self._active] - before)
 
     def _apply(self, targets: Array, variables: Array, delta: Array) -> None:
         """f[targets] += K[targets, variables] · delta."""

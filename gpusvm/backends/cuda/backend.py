@@ -40,9 +40,11 @@ class CudaBackend:
     def breadth(self) -> int:
         return _SOLVERS_PER_MULTIPROCESSOR * self._device.card.multiprocessors
 
-    def shortfall(self, X: Matrix, is_table: bool) -> str | None:
+    def shortfall(self, X: Matrix, is_precomputed: bool) -> str | None:
         placed = 0 if isinstance(X, DeviceArray) else X.dtype.itemsize
-        needed = (placed + (0 if is_table else 8)) * X.size + 2 * BYTES_PER_VARIABLE * X.shape[0]
+        needed = (
+            placed + (0 if is_precomputed else 8)
+        ) * X.size + 2 * BYTES_PER_VARIABLE * X.shape[0]
         if needed <= (free := self._device.free_bytes()):
             return None
         return f"The fit needs {needed:,} bytes on {self.name}, and {free:,} are free."
@@ -96,7 +98,7 @@ class CudaMatrix:
 
     def norms(self) -> Array:
         shared, X = self._shared, self._shared.X
-        if not self._kernel.is_table:
+        if not self._kernel.is_precomputed:
             return shared.retrying(partial(shared.norms, self._kernel))
         return (
             np.full(X.shape[0], X.summary.peak) if isinstance(X, DeviceArray) else abs(X.diagonal())
@@ -152,7 +154,7 @@ class CudaMatrix:
             return streamed(shared, self._kernel, real, state, problems[:1], q)
         values, sweeping = shared.values_for(self._kernel, real, sizes, wanted)
         q = self._fitting(wanted, real)
-        fixed = q * q * np.dtype(real).itemsize + 8 * values.weights_per_job
+        fixed = q * q * np.dtype(real).itemsize + 8 * values.weights_per_rectangle
         each, budget = BYTES_PER_VARIABLE, shared.budget()
         if sweeping:
             prices, each = sweeping.prices, each + sweeps.BYTES_PER_VARIABLE
@@ -161,7 +163,8 @@ class CudaMatrix:
         return resident(shared.device, values, state, wave, q, sweeping)
 
     def _fitting(self, q: int, real: Precision) -> int:
-        """Return q, or the largest working set whose block is within the budget if that is smaller.
+        """Return q, or the largest working set whose block is within the budget if that
+        is smaller.
         """
         side = math.isqrt(self._shared.budget() // np.dtype(real).itemsize)
         return min(q, max(side // WARP, 1) * WARP)

@@ -1,4 +1,4 @@
-"""Stored rows of inner products: a whole table, or a cache of some rows. See cache.cuh."""
+"""Stored rows of inner products: a whole matrix, or a cache of some rows. See cache.cuh."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ import numpy as np
 from gpusvm.backends.cuda.device import Buffer, Device, Launch
 from gpusvm.backends.cuda.points import Points
 from gpusvm.backends.cuda.programs import record
-from gpusvm.backends.cuda.slices import slice_count
-from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.tuning import WARP, slice_count
 from gpusvm.core.arrays import Precision, round_up
 from gpusvm.core.kernel import Kernel
 
@@ -17,13 +16,13 @@ NO_CACHE: dict[str, Any] = dict.fromkeys(("ring", "claimed", "tickets", "owners"
 NO_CACHE.update(capacity=0, reserve=0)
 
 
-def lines_within(budget: int, n_rows: int, real: Precision) -> int:
-    """How many rows of the table so many bytes hold."""
+def rows_within(budget: int, n_rows: int, real: Precision) -> int:
+    """How many rows of the matrix so many bytes hold."""
     return min(budget // (round_up(n_rows, WARP) * np.dtype(real).itemsize), n_rows)
 
 
 class RowCache:
-    """Starts empty, or if ``whole`` with every row in its own line."""
+    """Starts empty, or if ``whole`` with every row in its own slot."""
 
     def __init__(
         self, device: Device, kernel: Kernel, points: Points, capacity: int, whole: bool
@@ -31,7 +30,7 @@ class RowCache:
         self.capacity, self.whole = capacity, whole
         self._n_rows = n_rows = points.norms.size
         self.pitch = round_up(n_rows, WARP)
-        self.table: Buffer = device.empty(capacity * self.pitch, points.norms.dtype)
+        self.matrix: Buffer = device.empty(capacity * self.pitch, points.norms.dtype)
         ring = np.array([(n_rows if whole else 0, 0, 0)], record("Ring"))
         self.arguments: dict[str, Any] = {
             "ring": device.upload(ring),
@@ -40,7 +39,7 @@ class RowCache:
             "owners": device.upload(np.arange(capacity, dtype=np.int32)),
             "capacity": capacity,
         }
-        stored = {"kernel": kernel, "table": self.table, "pitch": self.pitch, "n_rows": n_rows}
+        stored = {"kernel": kernel, "matrix": self.matrix, "pitch": self.pitch, "n_rows": n_rows}
         values, tile = {**points._asdict(), **self.arguments, **stored}, points.tile
         down, across = -(-n_rows // tile.rows), -(-capacity // tile.columns)
         shape = (down, slice_count(device.card, down, across)), tile.threads
@@ -52,7 +51,7 @@ class RowCache:
 
     @property
     def n_bytes(self) -> int:
-        return self.table.size * self.table.dtype.itemsize
+        return self.matrix.size * self.matrix.dtype.itemsize
 
     def arguments_for(self, n_targets: int, n_columns: int) -> dict[str, Any]:
         """Return the arguments with which an update of this size claims its rows, or NO_CACHE if

@@ -1,7 +1,7 @@
 """The self-test's checks: for each .cu file, its kernels against NumPy on tiny inputs.
 
 A check is given one variant of its file. It takes its inputs from the host where it can, so that
-a job compiles nothing for the sake of a check, and a failure is laid to the right program.
+a rectangle compiles nothing for the sake of a check, and a failure is laid to the right program.
 """
 
 from collections.abc import Callable
@@ -28,16 +28,16 @@ from gpusvm.backends.cuda.tuning import CHUNK, Tile
 from gpusvm.backends.cuda.values import (
     NO_TWINS,
     ComputedValues,
-    Jobs,
-    TableValues,
+    MatrixValues,
+    RectangleBounds,
     Values,
-    job_buffers,
-    jobs_end_to_end,
+    rectangle_buffers,
+    rectangles_end_to_end,
     run,
 )
 from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.locality import Prices, Sweep
-from gpusvm.backends.protocol import BANDS, Level, Line, Product, Solving, Task
+from gpusvm.backends.protocol import BANDS, Level, LineSearch, Product, Solving, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of, round_up
 from gpusvm.core.data import row_totals
 from gpusvm.core.expansion import Expansion
@@ -118,11 +118,11 @@ def _select(device: Device, variant: Variant) -> None:
 def _gram(device: Device, variant: Variant) -> None:
     for kernel, X, size in _kernels(variant):
         points = _points(device, X, variant, kernel.term)
-        _check_blocks(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+        _check_blocks(device, ComputedValues(device, kernel, points), _gram_of(kernel, X), size)
     if variant.layout == "SPLIT":
         X = _rows("SPLIT").astype(np.float16).astype(np.float64)
         points = _high_only(device, X, variant)
-        _check_blocks(device, ComputedValues(device, _RBF, points), _table(_RBF, X), 20)
+        _check_blocks(device, ComputedValues(device, _RBF, points), _gram_of(_RBF, X), 20)
 
 
 @_checks("solve.cu")
@@ -138,7 +138,7 @@ def _solve(device: Device, variant: Variant) -> None:
 def _update(device: Device, variant: Variant) -> None:
     for kernel, X, size in _kernels(variant):
         points = _points(device, X, variant, kernel.term)
-        _check_products(device, ComputedValues(device, kernel, points), _table(kernel, X), size)
+        _check_products(device, ComputedValues(device, kernel, points), _gram_of(kernel, X), size)
 
 
 @_checks("cells.cu")
@@ -160,7 +160,7 @@ def _near(device: Device, variant: Variant) -> None:
     random, (height, n_columns) = np.random.default_rng(0), (7, 1100)
     places = np.sort(random.integers(40, size=n_columns)).astype(np.int16)
     near, order = random.random((40, 40)) < 0.2, np.arange(0, n_columns, 100, dtype=np.int32)
-    given = {"order": order, "jobs": jobs_end_to_end([len(order)], [n_columns])}
+    given = {"order": order, "rectangles": rectangles_end_to_end([len(order)], [n_columns])}
     given |= dict.fromkeys(("rows", "changed"), np.arange(n_columns, dtype=np.int32))
     values: dict[str, Any] = {name: device.upload(array) for name, array in given.items()}
     values |= {"granules": device.empty(600, np.int32), "near_counts": device.empty(2, np.int32)}
@@ -195,12 +195,16 @@ def _sweeps(device: Device, variant: Variant) -> None:
     assert_array_equal(members[members >= 0], np.concatenate(expected), "wrong blocks")
 
     delta, firsts = np.zeros(700), sweep.edges(700)[:, 0]
-    jobs, listed = np.zeros(3, record("Job")), np.zeros(700, int)
-    jobs["columns"], jobs["n_columns"] = firsts, [len(each) for each in expected]
+    rectangles, listed = np.zeros(3, record("Rectangle")), np.zeros(700, int)
+    rectangles["columns"], rectangles["n_columns"] = firsts, [len(each) for each in expected]
     for first, block in zip(firsts, expected, strict=True):
         delta[block], listed[first:][: len(block)] = -state.f[block], block
-    change = _table(_RBF, X[rows]) @ delta + 2 * delta
-    given = {"block_jobs": jobs, "block_changed": rows[listed], "beta": state.beta + delta}
+    change = _gram_of(_RBF, X[rows]) @ delta + 2 * delta
+    given = {
+        "block_rectangles": rectangles,
+        "block_changed": rows[listed],
+        "beta": state.beta + delta,
+    }
     given |= {"block_delta": delta[listed].astype(variant.real), "f": state.f + change}
     for name, array in given.items():
         device.write(values[name], array)
@@ -256,8 +260,8 @@ def _levels(device: Device, variant: Variant) -> None:
 
 @_checks("stored.cu")
 def _stored(device: Device, variant: Variant) -> None:
-    K: Array = _table(_RBF, _rows("DENSE")).astype(variant.source)
-    values = TableValues(device, Kernel(PRECOMPUTED), variant.real, device.upload(K), _ROWS)
+    K: Array = _gram_of(_RBF, _rows("DENSE")).astype(variant.source)
+    values = MatrixValues(device, Kernel(PRECOMPUTED), variant.real, device.upload(K), _ROWS)
     _check_blocks(device, values, K, _ROWS)
     _check_products(device, values, K, _ROWS)
 
@@ -268,7 +272,7 @@ def _store(device: Device, variant: Variant) -> None:
     X = _rows(variant.layout)
     points = _points(device, X, variant)
     values = ComputedValues(device, _RBF, points, RowCache(device, _RBF, points, _ROWS, False))
-    _check_products(device, values, _table(_RBF, X), 70)
+    _check_products(device, values, _gram_of(_RBF, X), 70)
     state = _state([100])
     before = state.f.copy()
     change = _solve_block(device, values, state, X)
@@ -306,7 +310,7 @@ def _residuals(device: Device, variant: Variant) -> None:
 
     def take_a_step(_: int) -> Solving:
         residuals = on_device.residuals(targets, costs)
-        line = Line((costs * beta) @ design @ w / 2 - 2, 1.0, 1e-9)  # it is least at w
+        line = LineSearch((costs * beta) @ design @ w / 2 - 2, 1.0, 1e-9)  # it is least at w
         step = yield residuals.search(w / 2, loss, line)
         pull, total, _gap = yield residuals.advance(2.0, loss)
         bent, matrix = (yield residuals.curvature_times(w)), (yield residuals.curvature_matrix())
@@ -321,7 +325,7 @@ def _residuals(device: Device, variant: Variant) -> None:
 def _slices(device: Device, variant: Variant) -> None:
     sums, order = np.cos(np.arange(2 * 41 * 5.0)).reshape(2, 41, 5), np.arange(41, dtype=np.int32)
     given = {"out": sums, "partials": sums, "intercepts": np.arange(40.0), "order": order}
-    given |= {"f": np.ones(41), "jobs": jobs_end_to_end([41], [70])}
+    given |= {"f": np.ones(41), "rectangles": rectangles_end_to_end([41], [70])}
     values: dict[str, Any] = {name: device.upload(array) for name, array in given.items()}
     values |= {"decisions": device.empty(200, float), "squared_errors": device.empty(5, float)}
     values |= {
@@ -409,7 +413,7 @@ def _kernels(variant: Variant) -> list[tuple[Kernel, Array, int]]:
     ]
 
 
-def _table(kernel: Kernel, X: Array) -> Array:
+def _gram_of(kernel: Kernel, X: Array) -> Array:
     return reference.gram(kernel, X, X)
 
 
@@ -459,7 +463,7 @@ def _state(sizes: list[int], n_groups: int = 1) -> State:
     return State(batch, start.copy(), random.normal(size=n), steps, np.zeros(n), errors)
 
 
-class _NoValues(TableValues):
+class _NoValues(MatrixValues):
     """A stand-in for checks of the steps that compute no kernel values."""
 
     def __init__(self, device: Device, real: Precision) -> None:
@@ -489,8 +493,8 @@ def _check_blocks(device: Device, values: Values, K: Array, size: int) -> None:
 def _check_products(device: Device, values: Values, K: Array, size: int) -> None:
     rows = np.arange(size, dtype=np.int32)
     products = [Product(rows[::-1], rows, np.cos(rows)), Product(rows[:5], rows[3:7], rows[:4] / 4)]
-    buffers = job_buffers(device, values, products)
-    run(values.update(buffers, Jobs.within([size, 5], [size, 4])))
+    buffers = rectangle_buffers(device, values, products)
+    run(values.update(buffers, RectangleBounds.within([size, 5], [size, 4])))
     expected = np.concatenate([K[np.ix_(each[0], each[1])] @ each[2] for each in products])
     tolerance = 10 * _TOLERANCE[values.real] * K.max()
     assert_allclose(device.download(buffers["f"]), expected, 0, tolerance, err_msg="wrong products")
@@ -499,7 +503,7 @@ def _check_products(device: Device, values: Values, K: Array, size: int) -> None
 def _solve_block(device: Device, values: Values, state: State, X: Array) -> Array:
     """A round on one problem, whose block comes from the host. Returns what f should gain."""
     batch, size = state.batch, len(state.f)
-    block, q = _table(_RBF, X[batch.rows]), round_up(size, 32)
+    block, q = _gram_of(_RBF, X[batch.rows]), round_up(size, 32)
     space = _workspace(device, values, state, q)
     padded = np.pad(block, (0, q - size), constant_values=-np.inf)  # a fit leaves anything there
     device.write(space.values["blocks"], padded.astype(values.real))
@@ -517,7 +521,7 @@ def _assert_listed(
     space: CudaWorkspace, device: Device, rows: Array, change: Array, tolerance: float = 1e-6
 ) -> None:
     """Check that the workspace has listed this change of β for its update, in any order."""
-    (count,) = device.download(space.values["jobs"])["n_columns"]
+    (count,) = device.download(space.values["rectangles"])["n_columns"]
     changed, delta = (device.download(space.values[name], count) for name in ("changed", "delta"))
     found, expected = np.bincount(changed, delta, _ROWS), np.bincount(rows, change, _ROWS)
     assert_allclose(found, expected, 0, tolerance, err_msg="wrong list of changes")

@@ -43,14 +43,17 @@ class Context:
             ) from error
 
     def is_done(self, status: int) -> bool:
-        """Interpret the answer to a query. CuPy's ``done`` would take a fault for work under way.
+        """Interpret the answer to a query.
+
+        CuPy's ``done`` would take a fault for work under way.
         """
         if status not in (0, _NOT_READY):
             raise self.cuda.runtime.CUDARuntimeError(status)
         return status == 0
 
     def wait(self, event: Any) -> None:
-        """Wait for the event by polling, since the driver's own wait would not let Ctrl-C through.
+        """Wait for the event by polling, since the driver's own wait would not let Ctrl-C
+        through.
         """
         start = time.monotonic()
         while not self.is_done(self.cuda.runtime.eventQuery(event.ptr)):

@@ -82,7 +82,8 @@ class CupyDevice(Device):
         return copy, shared.shape
 
     def export(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
-        """Copy on the caller's stream, since CuPy's pool reuses memory in the order of that stream.
+        """Copy on the caller's stream, since CuPy's pool reuses memory in the order of
+        that stream.
         """
         with self._context.entered():
             self._main.stream.synchronize()

@@ -16,7 +16,7 @@ from gpusvm.backends.cuda.points import (
     warp_grid,
 )
 from gpusvm.backends.cuda.readout import start_readout
-from gpusvm.backends.cuda.slices import slice_count
+from gpusvm.backends.cuda.tuning import slice_count
 from gpusvm.backends.protocol import Evaluator
 from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix

@@ -30,7 +30,7 @@ def for_rounds(
         steps += _programs(["select.cu", "levels.cu"], Variant(real))
     if not kernel.is_linear:
         steps += _programs(["slices.cu"], Variant())
-    if kernel.is_table:
+    if kernel.is_precomputed:
         return steps + [
             program_of("stored.cu", Variant(each, X.dtype.type)) for each in _both(real)
         ]
@@ -67,7 +67,7 @@ def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Progra
 
     ``kind`` is "fit", "precomputed", "passes" for a linear model, or "prediction".
     """
-    kernel = Kernel(PRECOMPUTED if kind == "table" else RBF)
+    kernel = Kernel(PRECOMPUTED if kind == "precomputed" else RBF)
     if kind == "passes":
         return _on(X, np.float64, None, "linear.cu", "residuals.cu")
     if kind == "prediction" and columns <= _FEW_VECTORS:

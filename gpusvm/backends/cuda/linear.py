@@ -14,7 +14,7 @@ from gpusvm.backends.cuda.points import THREADS, PlacedRows, warp_grid
 from gpusvm.backends.cuda.programs import record
 from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.values import bind_sum_rows
-from gpusvm.backends.protocol import LINE_REDUCTION, LINE_STEPS, Line, Solving
+from gpusvm.backends.protocol import LINE_REDUCTION, LINE_STEPS, LineSearch, Solving
 from gpusvm.core.arrays import Array, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.loss import Loss
@@ -37,7 +37,7 @@ class _Call(NamedTuple):
     rows: "CudaResiduals"
     loss: Loss = Loss(False, False)
     step: float = 1.0
-    line: Line = Line(0.0, 0.0, 0.0)
+    line: LineSearch = LineSearch(0.0, 0.0, 0.0)
     vector: Array | None = None
 
 
@@ -51,7 +51,7 @@ class CudaResiduals:
     def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
         return np.zeros(self._width), 0, False  # row-by-row methods leave a GPU idle
 
-    def search(self, direction: Array, loss: Loss, line: Line) -> _Call:
+    def search(self, direction: Array, loss: Loss, line: LineSearch) -> _Call:
         return _Call("search", self, loss, line=line, vector=direction)
 
     def advance(self, step: float, loss: Loss) -> _Call:
@@ -129,8 +129,8 @@ class _Wave:
             **{name: device.upload(array) for name, array in given.items()},
             **{name: device.empty(slots * size, np.float64) for name, size in sizes.items()},
             "calls": device.empty(slots, record("LinearCall")),
-            "whole_jobs": device.empty(slots, record("Job")),
-            "jobs": device.empty(slots * n_parts, record("Job")),
+            "whole_rectangles": device.empty(slots, record("Rectangle")),
+            "rectangles": device.empty(slots * n_parts, record("Rectangle")),
             "n_parts": n_parts,
             "n_rows": n,
             "n_warps": n_warps,
@@ -138,13 +138,13 @@ class _Wave:
             "exactly": False,
             "reduction": LINE_REDUCTION,
         }
-        self._firsts: list[int] = []  # of the calls that the jobs describe
+        self._firsts: list[int] = []  # of the calls that the rectangles describe
 
     def serve(self, calls: Sequence[_Call]) -> Sequence[Any]:
         """The results of calls that have one name."""
         firsts = [self._first[call.rows] for call in calls]
         if firsts != self._firsts:
-            self._list_jobs(firsts)
+            self._list_rectangles(firsts)
         records = [
             (loss.epsilon, loss.width, step, *line, 0.0, np.inf, first, *loss[:2], False)
             for (_, _, loss, step, line, _), first in zip(calls, firsts, strict=True)
@@ -187,22 +187,28 @@ class _Wave:
         self._device.launch("sum_outer_products", grid, threads, values)
         return list(self._totals(width * width).reshape(-1, width, width))
 
-    def _list_jobs(self, firsts: list[int]) -> None:
+    def _list_rectangles(self, firsts: list[int]) -> None:
         """Describe each call as one rectangle with all its rows as targets, and one for each part
         of its rows as columns.
         """
         self._firsts, edges = firsts, self._part_edges
-        whole, parts = (np.zeros((len(firsts), k), record("Job")) for k in (1, len(edges) - 1))
+        whole, parts = (
+            np.zeros((len(firsts), k), record("Rectangle")) for k in (1, len(edges) - 1)
+        )
         starts = np.array(firsts)[:, None]
         whole["targets"], whole["n_targets"] = starts, self._design.n_rows
         parts["columns"], parts["n_columns"] = starts + edges[:-1], np.diff(edges)
-        self._device.write(self._values["whole_jobs"], whole)
-        self._device.write(self._values["jobs"], parts)
+        self._device.write(self._values["whole_rectangles"], whole)
+        self._device.write(self._values["rectangles"], parts)
 
     def _project(self, calls: Sequence[_Call], into: str) -> None:
         values = self._values
         self._device.write(values["vectors"], np.array([call.vector for call in calls]))
-        renamed = {"jobs": values["whole_jobs"], "w": values["vectors"], "f": values[into]}
+        renamed = {
+            "rectangles": values["whole_rectangles"],
+            "w": values["vectors"],
+            "f": values[into],
+        }
         self._launch("project", warp_grid(values["n_rows"]), **renamed, adds=False)
 
     def _weigh(self, given: str, factors: str | None, out: str) -> None:
@@ -215,9 +221,9 @@ class _Wave:
         self._launch("weigh", -(-values["n_rows"] // THREADS), **renamed)
 
     def _sums_of_pulls(self) -> Array:
-        values, n_jobs = self._values, len(self._firsts) * self._values["n_parts"]
+        values, n_rectangles = self._values, len(self._firsts) * self._values["n_parts"]
         renamed = {"changed": values["rows"], "delta": values["pull"], "w": values["parts"]}
-        bind_sum_rows(self._device, self._design.points, {**values, **renamed}, n_jobs)()
+        bind_sum_rows(self._device, self._design.points, {**values, **renamed}, n_rectangles)()
         return self._totals(self._design.width)
 
     def _totals(self, size: int) -> Array:

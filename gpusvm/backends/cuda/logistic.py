@@ -6,8 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cuda.device import Device, launch_waves
 from gpusvm.backends.cuda.points import THREADS
-from gpusvm.backends.cuda.slices import slice_count
-from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.tuning import WARP, slice_count
 from gpusvm.backends.cuda.values import run
 from gpusvm.core.arrays import Array, round_up
 

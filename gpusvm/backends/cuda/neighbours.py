@@ -136,7 +136,8 @@ class Neighbours:
         return self._found
 
     def near(self, kernel: Kernel, real: Precision) -> Near | None:
-        """Return which cells are near which, if the kernel is local and the cells have been found.
+        """Return which cells are near which, if the kernel is local and the cells have
+        been found.
         """
         if not (self._found and self._has_leads and self.is_local(kernel)):
             return None

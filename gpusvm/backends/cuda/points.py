@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.device import Buffer, Device
 from gpusvm.backends.cuda.programs import Variant
 from gpusvm.backends.cuda.tuning import CHUNK, PLAIN_TILE, WARP, Tile, sparse_tile
 from gpusvm.core.arrays import Array, Precision, round_up, spread
-from gpusvm.core.data import Matrix, float_type, listed_rows
+from gpusvm.core.data import Matrix, float_type, sparse_arrays
 from gpusvm.core.kernel import NORM_POWERS, PRODUCT, Kernel
 from gpusvm.core.whole_numbers import ROUNDINGS, unit_of
 
@@ -54,7 +54,7 @@ def bytes_per_point(X: Matrix, real: Precision) -> int:
 def suits_tensor_cores(X: Matrix, kernel: Kernel, real: Precision) -> bool:
     """The linear kernel sums rows, so it needs them unsplit."""
     wide = not issparse(X) and X.shape[1] > _FEW_FEATURES
-    multiplies = kernel.term == PRODUCT and not (kernel.is_linear or kernel.is_table)
+    multiplies = kernel.term == PRODUCT and not (kernel.is_linear or kernel.is_precomputed)
     return wide and real is np.float32 and multiplies
 
 
@@ -95,7 +95,7 @@ class PlacedRows:
         """
         device, X, width = self._device, self._X, self._X.shape[1]
         if issparse(X):
-            arrays = listed_rows(X if picks is None else X[picks], real, NORM_POWERS[term])
+            arrays = sparse_arrays(X if picks is None else X[picks], real, NORM_POWERS[term])
             values, features, starts, norms = map(device.upload, arrays)
             return Points(values, norms, width, "SPARSE", sparse_tile(real), None, features, starts)
 

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 from gpusvm.core.arrays import round_up
 
 _ALIGNMENT = 256  # as the driver's
-_LEAST_ROOM, _MOST_ROOM = 2**-16, 2**-6  # that a new slab has to spare, as shares of free memory
-_MOST_IDLE_SHARE = 1 / 16  # of the free memory, in the empty slabs of all jobs together
+_LEAST_ROOM, _MOST_ROOM = 2**-16, 2**-6  # that a new slab has to spare, as fractions of free memory
+_MOST_IDLE_FRACTION = 1 / 16  # of the free memory, in the empty slabs of all jobs together
 
 
 class Driver(Protocol):
@@ -47,7 +47,8 @@ class Ledger:
             )
 
     def lender(self, n_bytes: int) -> "Pool | None":
-        """Find a pool with room for a buffer that belongs to no job, such as a check of the input.
+        """Find a pool with room for a buffer that belongs to no job, such as a check of
+        the input.
         """
         size = round_up(n_bytes, _ALIGNMENT)
         with self.lock:
@@ -141,7 +142,7 @@ class Pool:
     def _grow(self, size: int, room: int) -> _Slab:
         driver, ledger = self._driver, self._ledger
         free = driver._driver_free_bytes()
-        if ledger.idle_bytes(None) > _MOST_IDLE_SHARE * free:
+        if ledger.idle_bytes(None) > _MOST_IDLE_FRACTION * free:
             ledger.trim()
         room = int(min(max(room, _LEAST_ROOM * free), _MOST_ROOM * max(free - size, 0)))
         room -= room % _ALIGNMENT

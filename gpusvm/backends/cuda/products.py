@@ -10,11 +10,11 @@ from gpusvm.backends.cuda.points import bytes_per_point
 from gpusvm.backends.cuda.shared import SharedRows
 from gpusvm.backends.cuda.values import (
     ComputedValues,
-    Jobs,
+    RectangleBounds,
     Values,
-    job_buffers,
+    rectangle_buffers,
     run,
-    weights_per_job,
+    weights_per_rectangle,
 )
 from gpusvm.backends.protocol import Product, renumbered
 from gpusvm.core.arrays import Array, Precision, split
@@ -47,8 +47,10 @@ def multiply(
     room, results = shared.room(), [np.zeros(len(each.rows)) for each in products]
     longest = max(room // (2 * index_bytes), 1)
     cut = list(_cut(products, results, longest))
-    job_bytes = 8 * weights_per_job(kernel, shared.X.shape[1])
-    needs = [index_bytes * (len(each.rows) + len(each.columns)) + job_bytes for each, _ in cut]
+    rectangle_bytes = 8 * weights_per_rectangle(kernel, shared.X.shape[1])
+    needs = [
+        index_bytes * (len(each.rows) + len(each.columns)) + rectangle_bytes for each, _ in cut
+    ]
     for wave in launch_waves(np.array(needs, np.int64), room):
         pieces, totals = zip(*cut[wave], strict=True)
         parts = (
@@ -68,7 +70,7 @@ def _are_columns_of_a_block(
 
     Taken one by one, each would occupy whole tiles.
     """
-    if len(products) < 2 or kernel.is_linear or kernel.is_table:
+    if len(products) < 2 or kernel.is_linear or kernel.is_precomputed:
         return False
     rows, point_bytes = products[0].rows, bytes_per_point(shared.X, np.float64)
     needed = (len(rows) + len(products)) * point_bytes + 8 * len(rows) * len(products)
@@ -111,6 +113,13 @@ def _prepare_and_run(
 
 
 def _run(device: Device, values: Values, products: Sequence[Product]) -> list[Array]:
-    buffers, n_rows = job_buffers(device, values, products), [len(each.rows) for each in products]
-    run(values.update(buffers, Jobs.within(n_rows, [len(each.columns) for each in products])))
+    buffers, n_rows = (
+        rectangle_buffers(device, values, products),
+        [len(each.rows) for each in products],
+    )
+    run(
+        values.update(
+            buffers, RectangleBounds.within(n_rows, [len(each.columns) for each in products])
+        )
+    )
     return split(device.download(buffers["f"]), n_rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cuda.points import THREADS, Points
 from gpusvm.backends.cuda.streaming import StreamedWorkspace
-from gpusvm.backends.cuda.values import ComputedValues, jobs_end_to_end, run
+from gpusvm.backends.cuda.values import ComputedValues, rectangles_end_to_end, run
 from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
@@ -19,8 +19,8 @@ class CudaShard(CudaWorkspace):
 
     def working_set(self) -> Array:
         values, blocks = self._blocks()
-        listed = self._device.empty(blocks.n_jobs * values["q"], np.int32)
-        grid = (-(-values["q"] // THREADS), blocks.n_jobs)
+        listed = self._device.empty(blocks.n_rectangles * values["q"], np.int32)
+        grid = (-(-values["q"] // THREADS), blocks.n_rectangles)
         self._device.launch("list_members", grid, THREADS, {**values, "listed": listed})
         members = self._device.download(listed)
         return members[members >= 0]
@@ -49,14 +49,14 @@ class CudaShard(CudaWorkspace):
         kernel_values = self._kernel_values
         assert isinstance(kernel_values, ComputedValues)
         device, n_targets = self._device, targets.stop - targets.start
-        job = jobs_end_to_end([n_targets], [len(weights)])
-        job["targets"] = targets.start
-        jobs = self._pair_up([0], [targets.start], [n_targets], [len(weights)])
+        rectangle = rectangles_end_to_end([n_targets], [len(weights)])
+        rectangle["targets"] = targets.start
+        rectangles = self._pair_up([0], [targets.start], [n_targets], [len(weights)])
         self._paired = False
-        given = {"jobs": job, "changed": np.arange(len(weights), dtype=np.int32)}
+        given = {"rectangles": rectangle, "changed": np.arange(len(weights), dtype=np.int32)}
         given["delta"] = weights.astype(kernel_values.real)
         values = self.values | {name: device.upload(array) for name, array in given.items()}
-        run(kernel_values.update_by(self.prepare_visitors(vectors), values, jobs))
+        run(kernel_values.update_by(self.prepare_visitors(vectors), values, rectangles))
 
 
 class StreamedShard(CudaShard, StreamedWorkspace):

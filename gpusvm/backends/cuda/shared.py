@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpusvm.backends.cuda import first_use
-from gpusvm.backends.cuda.cache import RowCache, lines_within
+from gpusvm.backends.cuda.cache import RowCache, rows_within
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.neighbours import Neighbours
 from gpusvm.backends.cuda.points import (
@@ -21,7 +21,7 @@ from gpusvm.backends.cuda.points import (
 )
 from gpusvm.backends.cuda.sweeps import Sweeping
 from gpusvm.backends.cuda.tuning import CHUNK, STEP_CYCLES, STORED_VALUE_CYCLES, WARP, value_cycles
-from gpusvm.backends.cuda.values import ComputedValues, TableValues, Values
+from gpusvm.backends.cuda.values import ComputedValues, MatrixValues, Values
 from gpusvm.backends.cuda.workspace import BYTES_PER_VARIABLE
 from gpusvm.backends.locality import BLOCK, LEAST_ROWS, Prices, has_neighbourhoods
 from gpusvm.backends.storage_plan import Demand, Storage, plan_storage
@@ -29,10 +29,10 @@ from gpusvm.core.arrays import Array, Precision
 from gpusvm.core.data import Matrix, row_totals
 from gpusvm.core.kernel import PRODUCT, Kernel
 
-_SHARE_OF_FREE = 0.5
-_LEAST_SHARE = 2.0**-24  # of any card's memory, less than the smallest block
-_STORED_SHARE = 7 / 8  # of the budget; blocks and state get the rest
-_SWEEP_SHARE = 1 / 2  # of what is left of it, for the blocks of a sweep
+_FRACTION_OF_FREE = 0.5
+_LEAST_FRACTION = 2.0**-24  # of any card's memory, less than the smallest block
+_STORED_FRACTION = 7 / 8  # of the budget; blocks and state get the rest
+_SWEEP_FRACTION = 1 / 2  # of what is left of it, for the blocks of a sweep
 _POINTS_PER_ROOM = 1.5  # points save so much that they may take more than other things
 
 _OTHER_TERM_COST = 4  # in instructions, where a product takes one
@@ -55,7 +55,7 @@ class SharedRows:
         self.device, self.X, self._cache_bytes = device, X, cache_bytes
         self.serves_many = False  # set once it is known that many problems will come
         self.has_visitors = False  # set for a shard, whose columns are mostly not its own rows
-        self._share = _SHARE_OF_FREE
+        self._fraction = _FRACTION_OF_FREE
         self._placed: PlacedRows | None = None
         self._norms: dict[tuple[bool, int], Array] = {}  # centred or not, and by term
         self._origins: dict[bool, Array] = {}  # centred or not
@@ -66,7 +66,7 @@ class SharedRows:
 
     def room(self) -> int:
         """The bytes that one piece of work may take. Others may share the card."""
-        return int(self.device.free_bytes() * self._share)
+        return int(self.device.free_bytes() * self._fraction)
 
     def budget(self) -> int:
         """Return ``room``, limited to what stored values have left of ``cache_size``."""
@@ -81,9 +81,9 @@ class SharedRows:
             try:
                 return attempt()
             except MemoryError:
-                if self._share < _LEAST_SHARE:
+                if self._fraction < _LEAST_FRACTION:
                     raise
-            self._share /= 2
+            self._fraction /= 2
             self._placed, self._points, self._stores = None, {}, {}
             self.neighbours.release()
 
@@ -93,16 +93,17 @@ class SharedRows:
     def holds(self, kernel: Kernel, real: Precision) -> bool:
         """Whether the device has all rows or can have them. If not, they have to be streamed."""
         form = self._form(kernel, real)
-        if kernel.is_table or form in self._points:
+        if kernel.is_precomputed or form in self._points:
             return True
         for other in [each for each in self._points if each.real is real or not self.serves_many]:
             del self._points[other]
             self._stores.pop(other, None)
-        self._place(kernel.is_table)
+        self._place(kernel.is_precomputed)
         return self.X.shape[0] <= _POINTS_PER_ROOM * self.rows_within_room(real)
 
     def row_totals(self, shift: float) -> Array:
-        """Compute the totals of core/data.py, on the host if the device has no room for the rows.
+        """Compute the totals of core/data.py, on the host if the device has no room for
+        the rows.
         """
         with suppress(MemoryError):
             if data := self._place().data:
@@ -128,7 +129,7 @@ class SharedRows:
         form = self._form(kernel, real)
         if form.centred not in self._origins:
             self._origins[form.centred] = kernel.origin(self.X)
-        placed, origin = self._place(kernel.is_table), self._origins[form.centred]
+        placed, origin = self._place(kernel.is_precomputed), self._origins[form.centred]
         tile = self.device.tuning.tensor_tile if form.split else None
         # Up to one chunk of features, the kernel function costs more than the products.
         tries = picks is None and self.X.shape[1] > CHUNK and not self.has_visitors
@@ -144,10 +145,10 @@ class SharedRows:
 
     def at_hand(self, kernel: Kernel, real: Precision) -> Values | None:
         """The values, if they need nothing that is not on the device already."""
-        if kernel.is_table:
-            table = self._place(kernel.is_table).data
-            assert table is not None
-            return TableValues(self.device, kernel, real, table, self.X.shape[1])
+        if kernel.is_precomputed:
+            matrix = self._place(kernel.is_precomputed).data
+            assert matrix is not None
+            return MatrixValues(self.device, kernel, real, matrix, self.X.shape[1])
         form = self._form(kernel, real)
         if form not in self._points:
             return None
@@ -162,7 +163,7 @@ class SharedRows:
         that pays. The device must hold the rows.
         """
         form = self._form(kernel, real)
-        if not kernel.is_table:
+        if not kernel.is_precomputed:
             points = self._all_points(kernel, real)
             if self.device.tuning.stores_rows and not (
                 self._by_sums(kernel, real) or self.has_visitors
@@ -188,7 +189,7 @@ class SharedRows:
         cycles = 0 if store and store.whole else self._value_cycles(form)
         cycles += STORED_VALUE_CYCLES if store else 0  # more blocks bring rows that a cache lacks
         values = card.multiprocessors * STEP_CYCLES / cycles
-        room = int(self.budget() * _SWEEP_SHARE) // (side * side * np.dtype(real).itemsize)
+        room = int(self.budget() * _SWEEP_FRACTION) // (side * side * np.dtype(real).itemsize)
         most = min(room, card.multiprocessors)
         if self.neighbours.is_local(kernel) and not store:
             values = np.inf
@@ -197,16 +198,16 @@ class SharedRows:
         prices = Prices(values, card.multiprocessors, most, side, 2 * side, first_limit)
         return prices if most > 1 else None
 
-    def _place(self, is_table: bool = False) -> PlacedRows:
+    def _place(self, is_precomputed: bool = False) -> PlacedRows:
         """The caller's own rows stay on the device only if that leaves room for their points."""
         if self._placed is None:
             X = self.X
             both = X.size * X.dtype.itemsize + X.shape[0] * bytes_per_point(X, np.float64)
-            kept = is_table or both <= self.room()
+            kept = is_precomputed or both <= self.room()
             if kept:
                 each = [bytes_per_point(X, real) for real in (np.float32, np.float64)]
                 points = X.shape[0] * (sum if self.serves_many else max)(each)
-                needs = getattr(X, "nbytes", 0) + (0 if is_table else points)
+                needs = getattr(X, "nbytes", 0) + (0 if is_precomputed else points)
                 self.device.reserve(needs, job=(X.shape, self._cache_bytes))
             self._placed = PlacedRows(self.device, X, kept)
         return self._placed
@@ -220,7 +221,7 @@ class SharedRows:
         real, n_rows = points.variant.real, self.X.shape[0]
         form = self._form(kernel, real)
         self._demand[form] += int(sizes @ sizes)
-        # Tensor cores are so fast that one batch of problems would not repay a whole table.
+        # Tensor cores are so fast that one batch of problems would not repay a whole matrix.
         many = self.serves_many or (len(sizes) > 1 and not form.split)
         working_set, is_local = q * int(sizes.max() > q), self.neighbours.is_local(kernel)
         demand = Demand(n_rows, self._demand[form] * many, working_set, is_local)
@@ -230,15 +231,17 @@ class SharedRows:
             if store.whole or plan_storage(demand, store.capacity, *costs) is not Storage.ALL:
                 return
             del store, self._stores[form]
-        lines = lines_within(int(self.budget() * _STORED_SHARE), n_rows, real)
-        if (plan := plan_storage(demand, lines, *costs)) is not Storage.NOTHING:
+        capacity = rows_within(int(self.budget() * _STORED_FRACTION), n_rows, real)
+        if (plan := plan_storage(demand, capacity, *costs)) is not Storage.NOTHING:
             if not self.device.may_use(first_use.for_stored_rows(points.variant)):
                 return
-            # The table and the workspace come from the driver in one piece.
-            values = (lines + 8) * (n_rows + WARP) + len(sizes) * q * q
+            # The matrix and the workspace come from the driver in one piece.
+            values = (capacity + 8) * (n_rows + WARP) + len(sizes) * q * q
             needs = values * np.dtype(real).itemsize + int(sizes.sum()) * BYTES_PER_VARIABLE
             self.device.reserve(min(needs, self.budget()))
-            self._stores[form] = RowCache(self.device, kernel, points, lines, plan is Storage.ALL)
+            self._stores[form] = RowCache(
+                self.device, kernel, points, capacity, plan is Storage.ALL
+            )
 
     def _value_cycles(self, form: Form) -> float:
         points = self._points[form]

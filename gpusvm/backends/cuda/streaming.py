@@ -15,7 +15,13 @@ from gpusvm.backends.cuda.device import Launch
 from gpusvm.backends.cuda.evaluator import CudaEvaluator
 from gpusvm.backends.cuda.products import multiply
 from gpusvm.backends.cuda.shared import SharedRows
-from gpusvm.backends.cuda.values import Arguments, ComputedValues, Jobs, Values, weights_per_job
+from gpusvm.backends.cuda.values import (
+    Arguments,
+    ComputedValues,
+    RectangleBounds,
+    Values,
+    weights_per_rectangle,
+)
 from gpusvm.backends.cuda.workspace import CudaWorkspace
 from gpusvm.backends.protocol import Level, Product, Task
 from gpusvm.core.arrays import Array, Precision, distinct
@@ -76,17 +82,22 @@ class _ActiveValues:
         """Variable v is on row ``rows[places[v]]``."""
         device = shared.device
         self._values = ComputedValues(device, kernel, shared.prepare(kernel, real, rows))
-        self.real, self.weights_per_job = real, self._values.weights_per_job
-        self._own = {"rows": device.upload(places), "w": device.empty(self.weights_per_job, float)}
+        self.real, self.weights_per_rectangle = real, self._values.weights_per_rectangle
+        self._own = {
+            "rows": device.upload(places),
+            "w": device.empty(self.weights_per_rectangle, float),
+        }
 
-    def solver_arguments(self, jobs: Jobs) -> Arguments:
+    def solver_arguments(self, rectangles: RectangleBounds) -> Arguments:
         return {**NO_CACHE, **self._own}
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         return self._values.gram({**values, **self._own}, n_tasks, side)
 
-    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
-        return self._values.update({**values, **self._own}, jobs)
+    def update(
+        self, values: Arguments, rectangles: RectangleBounds, claims: RectangleBounds | None = None
+    ) -> list[Launch]:
+        return self._values.update({**values, **self._own}, rectangles)
 
 
 class _StreamedValues:
@@ -96,7 +107,7 @@ class _StreamedValues:
 
     def __init__(self, shared: SharedRows, kernel: Kernel, real: Precision, rows: Array) -> None:
         self._shared, self._kernel, self.real, self._rows = shared, kernel, real, rows
-        self.weights_per_job = weights_per_job(kernel, shared.X.shape[1])
+        self.weights_per_rectangle = weights_per_rectangle(kernel, shared.X.shape[1])
         self._download = shared.device.download
 
     def placed(self, values: Arguments, active: int) -> _ActiveValues | None:
@@ -105,7 +116,7 @@ class _StreamedValues:
         fits = len(distinct(self._rows[variables])[0]) <= self._shared.rows_within_room(self.real)
         return self._values_of(variables) if fits else None
 
-    def solver_arguments(self, jobs: Jobs) -> Arguments:
+    def solver_arguments(self, rectangles: RectangleBounds) -> Arguments:
         return NO_CACHE
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
@@ -116,11 +127,13 @@ class _StreamedValues:
 
         return partial(self._shared.retrying, gram)
 
-    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
+    def update(
+        self, values: Arguments, rectangles: RectangleBounds, claims: RectangleBounds | None = None
+    ) -> list[Launch]:
         return [partial(self._shared.retrying, partial(self._update, values))]
 
     def _update(self, values: Arguments) -> None:
-        ((first, n_targets, _, n_columns),) = self._download(values["jobs"]).tolist()
+        ((first, n_targets, _, n_columns),) = self._download(values["rectangles"]).tolist()
         if not n_columns:
             return
         targets = self._download(values["order"], first + n_targets)[first:]

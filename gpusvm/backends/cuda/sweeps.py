@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.device import Device, Launch
 from gpusvm.backends.cuda.points import THREADS
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.tuning import WARP
-from gpusvm.backends.cuda.values import Jobs
+from gpusvm.backends.cuda.values import RectangleBounds
 from gpusvm.backends.locality import CYCLE, Prices, stretches_of
 from gpusvm.backends.protocol import GOAL_OVERSHOOT, Task
 from gpusvm.core.arrays import Array, Precision, offsets_of
@@ -18,7 +18,7 @@ from gpusvm.core.neighbourhoods import Neighbourhoods
 
 BYTES_PER_VARIABLE = 112  # the arrays below and the lists of near columns, rounded up
 _TOUR_THREADS = 1024
-_OF_BLOCKS = ("tasks", "progress", "jobs", "members", "changed", "delta")
+_OF_BLOCKS = ("tasks", "progress", "rectangles", "members", "changed", "delta")
 
 
 class Sweeping(NamedTuple):
@@ -67,14 +67,14 @@ class CudaSweeper:
             "block_delta": (n, self._real),
             "block_members": (blocks * self.q, np.int32),
             "block_tasks": (blocks, record("Task")),
-            "block_jobs": (blocks, record("Job")),
+            "block_rectangles": (blocks, record("Rectangle")),
             "teams": (slots, record("Team")),
             "path": (len(self._cells), np.int16),
         }
 
     def plan(
         self, values: Mapping[str, Any], tasks: Sequence[Task], slots: Array, steps_left: Array
-    ) -> tuple[Jobs, Jobs]:
+    ) -> tuple[RectangleBounds, RectangleBounds]:
         """Lay out the blocks of the rounds up to the next report.
 
         Returns bounds on the blocks and on the updates.
@@ -101,7 +101,7 @@ class CudaSweeper:
         self._device.write(values["teams"], teams)
         self._n_tasks = len(tasks)
         sides = np.minimum(ends - starts, self.q)
-        return Jobs.within(ends - starts, sides), Jobs.within(
+        return RectangleBounds.within(ends - starts, sides), RectangleBounds.within(
             active, np.add.reduceat(sides, firsts)
         )
 

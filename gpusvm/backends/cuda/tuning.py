@@ -12,7 +12,7 @@ from gpusvm.core.arrays import Precision
 
 WARP = 32
 CHUNK = 32  # features that tensor cores take at a time: 128 bytes of a split row
-TILE_PADDING = 4  # of a line of the prediction kernel's tile, against bank conflicts
+TILE_PADDING = 4  # of a row of the prediction kernel's tile, against bank conflicts
 SOLVE_ITEMS = 4  # the variables that a thread of the solver has
 SOLVE_THREADS: dict[Precision, int] = {np.float32: 1024, np.float64: 512}  # as registers allow
 BOX_BYTES = 24  # of the solver's shared memory, for each variable
@@ -29,7 +29,7 @@ _SMALL_WORKING_SET, _LARGE_WORKING_SET = 1024, 2048
 class BlockLimits(NamedTuple):
     """When the solver leaves a block. Named as its parameters."""
 
-    reduction: float  # the share of its first gap that is left
+    reduction: float  # the fraction of its first gap that is left
     most_steps: int
 
 
@@ -122,3 +122,14 @@ def tuning_for(card: Card) -> Tuning:
         next(iter(predicting), None),
         _LARGE_WORKING_SET if roomy else _SMALL_WORKING_SET,
     )
+
+
+BLOCKS_PER_MULTIPROCESSOR = 2  # at most, in a launch that is sliced
+
+
+def slice_count(card: Card, row_blocks: int, column_tiles: int) -> int:
+    """Enough to give each multiprocessor a block, as far as there are tiles."""
+    if row_blocks >= card.multiprocessors:
+        return 1
+    wanted = BLOCKS_PER_MULTIPROCESSOR * card.multiprocessors // max(row_blocks, 1)
+    return max(min(wanted, column_tiles), 1)

@@ -10,8 +10,7 @@ from gpusvm.backends.cuda.device import Buffer, Device, Launch
 from gpusvm.backends.cuda.neighbours import NO_SKIPPING, Near, skipping_buffers
 from gpusvm.backends.cuda.points import THREADS, Points, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
-from gpusvm.backends.cuda.slices import BLOCKS_PER_MULTIPROCESSOR, slice_count
-from gpusvm.backends.cuda.tuning import WARP, Tile
+from gpusvm.backends.cuda.tuning import BLOCKS_PER_MULTIPROCESSOR, WARP, Tile, slice_count
 from gpusvm.backends.protocol import Product
 from gpusvm.core.arrays import Array, Precision, offsets_of
 from gpusvm.core.kernel import Kernel
@@ -24,31 +23,33 @@ _MOST_CLAIMING_BLOCKS = 16
 _GRAM_BLOCKS_PER_MULTIPROCESSOR = 16  # of which half lie below the diagonal
 
 
-class Jobs(NamedTuple):
-    """Bounds on a list of jobs, which only the device knows exactly."""
+class RectangleBounds(NamedTuple):
+    """Bounds on a list of rectangles, which only the device knows exactly."""
 
-    n_jobs: int
+    n_rectangles: int
     most_targets: int
-    targets: int  # of all jobs together, like columns
+    targets: int  # of all rectangles together, like columns
     columns: int
     most_columns: int
 
     @staticmethod
-    def within(targets: Sequence[int] | Array, columns: Sequence[int] | Array) -> "Jobs":
+    def within(targets: Sequence[int] | Array, columns: Sequence[int] | Array) -> "RectangleBounds":
         totals = int(sum(targets)), int(sum(columns))
-        return Jobs(len(targets), int(max(targets)), *totals, int(max(columns)))
+        return RectangleBounds(len(targets), int(max(targets)), *totals, int(max(columns)))
 
 
-def jobs_end_to_end(n_targets: Sequence[int] | Array, n_columns: Sequence[int] | Array) -> Array:
-    jobs = np.empty(len(n_targets), record("Job"))
-    jobs["n_targets"], jobs["n_columns"] = n_targets, n_columns
-    jobs["targets"], jobs["columns"] = (
-        offsets_of(jobs[name])[:-1] for name in ("n_targets", "n_columns")
+def rectangles_end_to_end(
+    n_targets: Sequence[int] | Array, n_columns: Sequence[int] | Array
+) -> Array:
+    rectangles = np.empty(len(n_targets), record("Rectangle"))
+    rectangles["n_targets"], rectangles["n_columns"] = n_targets, n_columns
+    rectangles["targets"], rectangles["columns"] = (
+        offsets_of(rectangles[name])[:-1] for name in ("n_targets", "n_columns")
     )
-    return jobs
+    return rectangles
 
 
-def weights_per_job(kernel: Kernel, n_features: int) -> int:
+def weights_per_rectangle(kernel: Kernel, n_features: int) -> int:
     """The linear kernel's w, and its rounding errors."""
     return 2 * (n_features + 1) if kernel.is_linear else 0
 
@@ -65,38 +66,43 @@ def bind_update(
     tile: Tile,
     variant: Variant,
     values: Arguments,
-    jobs: Jobs,
+    rectangles: RectangleBounds,
     near: Near | None = None,
 ) -> list[Launch]:
     """An update whose blocks take such tiles, in as many slices as fill the card."""
-    down, pitch = max(-(-jobs.most_targets // tile.rows), 1), max(jobs.most_targets, 1)
-    across = -(-jobs.most_columns // tile.columns)
-    slices = slice_count(device.card, -(-jobs.targets // tile.rows), across)
-    slices = max(min(slices, values["partials"].size // (jobs.n_jobs * pitch)), 1)
+    down, pitch = max(-(-rectangles.most_targets // tile.rows), 1), max(rectangles.most_targets, 1)
+    across = -(-rectangles.most_columns // tile.columns)
+    slices = slice_count(device.card, -(-rectangles.targets // tile.rows), across)
+    slices = max(min(slices, values["partials"].size // (rectangles.n_rectangles * pitch)), 1)
     values = {**NO_TWINS, **values, "slices": slices, "slice_pitch": pitch, "width": tile.columns}
     values["order"] = values["leaders"] or values["order"]
-    grid, most_columns = (down * slices, jobs.n_jobs), -(-across // slices) * tile.columns
+    grid, most_columns = (
+        (down * slices, rectangles.n_rectangles),
+        -(-across // slices) * tile.columns,
+    )
     if near:
         launches = near.bind(device, values, grid, tile, most_columns)
     else:
         launches, values = [], values | NO_SKIPPING
     launches.append(device.bind(kernel, grid, tile.threads, values, variant, tile.shared_bytes))
     if slices > 1:
-        grid = (-(-pitch // THREADS), jobs.n_jobs)
+        grid = (-(-pitch // THREADS), rectangles.n_rectangles)
         launches.append(device.bind("add_slices", grid, THREADS, values))
     return launches
 
 
-def bind_sum_rows(device: Device, points: Points, values: Arguments, n_jobs: int) -> Launch:
+def bind_sum_rows(device: Device, points: Points, values: Arguments, n_rectangles: int) -> Launch:
     blocks = points.n_features // THREADS + 1 if points.layout == "DENSE" else 1
-    return device.bind("sum_rows", (blocks, n_jobs), THREADS, values, points.variant)
+    return device.bind("sum_rows", (blocks, n_rectangles), THREADS, values, points.variant)
 
 
 class Values(Protocol):
     """``values`` holds the arrays that the steps work on, by the names of kernels' parameters."""
 
     real: Precision
-    weights_per_job: int  # a job's share of ``w``, a float64 array that the caller supplies
+    weights_per_rectangle: (
+        int  # a rectangle's part of ``w``, a float64 array that the caller supplies
+    )
 
     @property
     def near(self) -> Near | None:
@@ -105,51 +111,57 @@ class Values(Protocol):
         The caller then supplies ``skipping_buffers``.
         """
 
-    def solver_arguments(self, jobs: Jobs) -> Arguments:
-        """What ``solve`` needs, to list these jobs and to claim their rows."""
+    def solver_arguments(self, rectangles: RectangleBounds) -> Arguments:
+        """What ``solve`` needs, to list these rectangles and to claim their rows."""
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         """``side`` is that of the largest block."""
 
-    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
+    def update(
+        self, values: Arguments, rectangles: RectangleBounds, claims: RectangleBounds | None = None
+    ) -> list[Launch]:
         """Bind an update.
 
         If ``solve`` lists the rectangles, ``claims`` are the bounds that it was given.
         """
 
 
-class TableValues:
+class MatrixValues:
     """Kernel values read from a whole matrix: of inner products, if there are ``norms``, or else
     the caller's precomputed kernel.
     """
 
-    weights_per_job, near = 0, None
+    weights_per_rectangle, near = 0, None
 
     def __init__(
         self,
         device: Device,
         kernel: Kernel,
         real: Precision,
-        table: Buffer,
+        matrix: Buffer,
         pitch: int,
         norms: Buffer | None = None,
     ) -> None:
-        self._device, self.real, self._variant = device, real, Variant(real, table.dtype.type)
-        self._own = {"kernel": kernel, "table": table, "pitch": pitch, "norms": norms}
+        self._device, self.real, self._variant = device, real, Variant(real, matrix.dtype.type)
+        self._own = {"kernel": kernel, "matrix": matrix, "pitch": pitch, "norms": norms}
 
-    def solver_arguments(self, jobs: Jobs) -> Arguments:
+    def solver_arguments(self, rectangles: RectangleBounds) -> Arguments:
         return NO_CACHE
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         grid, values = (warp_grid(side), n_tasks), {**values, **self._own}
         return self._device.bind("gather_block", grid, THREADS, values, self._variant)
 
-    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
-        return self.read({**values, **NO_CACHE}, jobs)
+    def update(
+        self, values: Arguments, rectangles: RectangleBounds, claims: RectangleBounds | None = None
+    ) -> list[Launch]:
+        return self.read({**values, **NO_CACHE}, rectangles)
 
-    def read(self, values: Arguments, jobs: Jobs) -> list[Launch]:
+    def read(self, values: Arguments, rectangles: RectangleBounds) -> list[Launch]:
         values = {**values, **self._own}
-        return bind_update(self._device, "update_stored", STORED_TILE, self._variant, values, jobs)
+        return bind_update(
+            self._device, "update_stored", STORED_TILE, self._variant, values, rectangles
+        )
 
 
 class ComputedValues:
@@ -165,10 +177,14 @@ class ComputedValues:
     ) -> None:
         self._device, self._points, self._cache, self.near = device, points, cache, near
         self._own, self.real = {**points._asdict(), "kernel": kernel}, points.variant.real
-        self.weights_per_job = weights_per_job(kernel, points.n_features)
+        self.weights_per_rectangle = weights_per_rectangle(kernel, points.n_features)
 
-    def solver_arguments(self, jobs: Jobs) -> Arguments:
-        return self._cache.arguments_for(jobs.targets, jobs.columns) if self._cache else NO_CACHE
+    def solver_arguments(self, rectangles: RectangleBounds) -> Arguments:
+        return (
+            self._cache.arguments_for(rectangles.targets, rectangles.columns)
+            if self._cache
+            else NO_CACHE
+        )
 
     def gram(self, values: Arguments, n_tasks: int, side: int) -> Launch:
         if (cache := self._cache) and cache.whole:
@@ -185,45 +201,61 @@ class ComputedValues:
         values, variant = {**values, **self._own, "span": span}, self._points.variant
         return self._device.bind("gram", grid, tile.threads, values, variant, tile.shared_bytes)
 
-    def update(self, values: Arguments, jobs: Jobs, claims: Jobs | None = None) -> list[Launch]:
+    def update(
+        self, values: Arguments, rectangles: RectangleBounds, claims: RectangleBounds | None = None
+    ) -> list[Launch]:
         device, points, cache = self._device, self._points, self._cache
-        values = {**values, **self.solver_arguments(claims or jobs), **self._own}
+        values = {**values, **self.solver_arguments(claims or rectangles), **self._own}
         if cache and cache.whole:
-            return self._stored(cache).update(values, jobs)
+            return self._stored(cache).update(values, rectangles)
         if cache and values["capacity"]:
-            blocks = min(jobs.columns // (jobs.n_jobs * THREADS) + 1, _MOST_CLAIMING_BLOCKS)
-            claim = device.bind(
-                "claim_rows", (blocks, jobs.n_jobs), THREADS, values, Variant(self.real, self.real)
+            blocks = min(
+                rectangles.columns // (rectangles.n_rectangles * THREADS) + 1, _MOST_CLAIMING_BLOCKS
             )
-            read = self._stored(cache).read(values, jobs)
+            claim = device.bind(
+                "claim_rows",
+                (blocks, rectangles.n_rectangles),
+                THREADS,
+                values,
+                Variant(self.real, self.real),
+            )
+            read = self._stored(cache).read(values, rectangles)
             return [*([] if claims else [claim]), cache.store_rows, *read]
-        if self.weights_per_job:
+        if self.weights_per_rectangle:
             values = {**values, "bias": 0.0, "adds": True, "exactly": self.real is np.float64}
-            grid = (warp_grid(jobs.most_targets), jobs.n_jobs)
+            grid = (warp_grid(rectangles.most_targets), rectangles.n_rectangles)
             project = device.bind("project", grid, THREADS, values, points.variant)
-            return [bind_sum_rows(device, points, values, jobs.n_jobs), project]
-        return self.update_by(points, values, jobs, self.near)
+            return [bind_sum_rows(device, points, values, rectangles.n_rectangles), project]
+        return self.update_by(points, values, rectangles, self.near)
 
     def update_by(
-        self, columns: Points, values: Arguments, jobs: Jobs, near: Near | None = None
+        self,
+        columns: Points,
+        values: Arguments,
+        rectangles: RectangleBounds,
+        near: Near | None = None,
     ) -> list[Launch]:
         """Bind an update in tiles, whose ``changed`` columns are rows of these other points."""
         points, along = self._points, {f"column_{k}": v for k, v in columns._asdict().items()}
         values = {**values, **self._own, **along}
-        return bind_update(self._device, "update", points.tile, points.variant, values, jobs, near)
+        return bind_update(
+            self._device, "update", points.tile, points.variant, values, rectangles, near
+        )
 
-    def _stored(self, cache: RowCache) -> TableValues:
-        stored = cache.table, cache.pitch, self._points.norms
-        return TableValues(self._device, self._own["kernel"], self.real, *stored)
+    def _stored(self, cache: RowCache) -> MatrixValues:
+        stored = cache.matrix, cache.pitch, self._points.norms
+        return MatrixValues(self._device, self._own["kernel"], self.real, *stored)
 
 
-def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> dict[str, Buffer]:
+def rectangle_buffers(
+    device: Device, values: Values, products: Sequence[Product]
+) -> dict[str, Buffer]:
     """What ``values.update`` needs to leave the products end to end in ``f``."""
     rows, columns, weights = zip(*products, strict=True)
-    jobs = jobs_end_to_end(list(map(len, rows)), list(map(len, columns)))
-    n_targets = jobs["n_targets"].sum()
+    rectangles = rectangles_end_to_end(list(map(len, rows)), list(map(len, columns)))
+    n_targets = rectangles["n_targets"].sum()
     given = {
-        "jobs": jobs,
+        "rectangles": rectangles,
         "order": np.arange(n_targets, dtype=np.int32),
         "rows": np.concatenate(rows, dtype=np.int32),
         "changed": np.concatenate(columns, dtype=np.int32),
@@ -233,11 +265,11 @@ def job_buffers(device: Device, values: Values, products: Sequence[Product]) -> 
     lists = skipping_buffers(device, n_targets) if values.near else {}
     if values.near:  # rows and columns go by place, so that a tile has few cells
         places = values.near.places
-        given["order"] = _by_place(places[given["rows"]], jobs["n_targets"])
-        along = _by_place(places[given["changed"]], jobs["n_columns"])
+        given["order"] = _by_place(places[given["rows"]], rectangles["n_targets"])
+        along = _by_place(places[given["changed"]], rectangles["n_columns"])
         given["changed"], given["delta"] = given["changed"][along], given["delta"][along]
-    w = device.empty(len(jobs) * values.weights_per_job, np.float64)
-    n_partials = partial_sums(device, len(jobs) * max(map(len, rows)), max(map(len, columns)))
+    w = device.empty(len(rectangles) * values.weights_per_rectangle, np.float64)
+    n_partials = partial_sums(device, len(rectangles) * max(map(len, rows)), max(map(len, columns)))
     partials = device.empty(n_partials, np.float64)
     return {
         "w": w,

@@ -15,7 +15,13 @@ from gpusvm.backends.cuda.points import THREADS, warp_grid
 from gpusvm.backends.cuda.programs import Variant, record
 from gpusvm.backends.cuda.sweeps import CudaSweeper, Sweeping
 from gpusvm.backends.cuda.tuning import BOX_BYTES, IN_A_CYCLE, ORDINARY, SOLVE_ITEMS, WARP
-from gpusvm.backends.cuda.values import Jobs, Values, jobs_end_to_end, partial_sums, run
+from gpusvm.backends.cuda.values import (
+    RectangleBounds,
+    Values,
+    partial_sums,
+    rectangles_end_to_end,
+    run,
+)
 from gpusvm.backends.protocol import Combine, Level, Report, Task
 from gpusvm.core.arrays import Array, joined_ranges, nonzero, offsets_of, round_up
 from gpusvm.core.problem import Batch, State
@@ -61,7 +67,9 @@ class CudaWorkspace:
         self._sweeper = sweeper = sweeping and CudaSweeper(device, sweeping, sizes, real)
         self.prices = sweeper.prices if sweeper else None
         self._steps = state.steps[problems]  # at the last report
-        self._sweep: tuple[Jobs, Jobs] | None = None  # bounds on its blocks and its updates
+        self._sweep: tuple[RectangleBounds, RectangleBounds] | None = (
+            None  # bounds on its blocks and its updates
+        )
         self._has_swept = False  # since the last report
         # Neighbouring problems, as most waves are, go up and come down with no copy on the host.
         first, last = batch.offsets[[problems[0], problems[-1] + 1]]
@@ -103,10 +111,10 @@ class CudaWorkspace:
             "extremes": (slots * batch.n_groups * self._parts, record("Candidate")),
             "tasks": (slots, record("Task")),
             "levels": (slots, record("Level")),
-            "jobs": (slots, record("Job")),
-            "w": (slots * kernel_values.weights_per_job, np.float64),
+            "rectangles": (slots, record("Rectangle")),
+            "w": (slots * kernel_values.weights_per_rectangle, np.float64),
         }
-        self._halves = {} if kernel_values.weights_per_job else _twin_halves(batch, problems)
+        self._halves = {} if kernel_values.weights_per_rectangle else _twin_halves(batch, problems)
         if self._halves:
             blank |= dict.fromkeys(("leaders", "followers"), (n, np.int32))
             blank |= {"n_leaders": (slots, np.int32), "stretches": (slots, record("Stretch"))}
@@ -129,11 +137,13 @@ class CudaWorkspace:
         self._had_unapplied = len(moved := nonzero(unapplied)) > 0
         if self._had_unapplied:
             counts = np.diff(np.searchsorted(moved, np.append(firsts, n)))
-            device.write(self.values["jobs"], jobs_end_to_end(sizes, counts))
+            device.write(self.values["rectangles"], rectangles_end_to_end(sizes, counts))
             device.write(self.values["changed"], rows[moved])
             device.write(self.values["delta"], unapplied[moved].astype(real))
-            jobs = self._pair_up(problems.tolist(), [0] * slots, sizes.tolist(), counts.tolist())
-            run(kernel_values.update(self.values, jobs))
+            rectangles = self._pair_up(
+                problems.tolist(), [0] * slots, sizes.tolist(), counts.tolist()
+            )
+            run(kernel_values.update(self.values, rectangles))
 
     def working_set_size(self, active: int) -> int:
         return self._q
@@ -171,14 +181,17 @@ class CudaWorkspace:
         self._step("update", self._bind_update)
 
     def report(self, combine: Combine | None = None) -> list[Report]:
-        grid, most_active = (self._parts, self._jobs.n_jobs), self._jobs.most_targets
+        grid, most_active = (
+            (self._parts, self._rectangles.n_rectangles),
+            self._rectangles.most_targets,
+        )
         threads = THREADS if self._parts > 1 else _threads_for(most_active, THREADS)
         self._sweep, self._has_swept = None, False
         self._step("extremes", lambda: [self._bind("find_extremes", grid, threads)])
         if combine:
             self._combine_extremes(combine)
         self._step("bands", lambda: [self._bind("count_bands", grid, threads)])
-        reports = self._device.download(self.values["reports"], self._jobs.n_jobs)
+        reports = self._device.download(self.values["reports"], self._rectangles.n_rectangles)
         self._steps[self._slots] = reports["steps"]
         columns = (reports[field].tolist() for field in ("gap", "magnitude", "steps", "support"))
         within = reports["counts"].cumsum(axis=1)
@@ -198,8 +211,8 @@ class CudaWorkspace:
         self._launch_on_levels("list_net_change", levels)
         inner = [level.inner for level in levels]
         left_out = [level.outer - level.inner for level in levels]
-        jobs = self._pair_up([level.problem for level in levels], inner, left_out, inner)
-        run(self._kernel_values.update(self.values, jobs))
+        rectangles = self._pair_up([level.problem for level in levels], inner, left_out, inner)
+        run(self._kernel_values.update(self.values, rectangles))
         if self._sweeper:
             self._bind("restore_order", (self._parts, len(levels)), THREADS)()
 
@@ -217,7 +230,7 @@ class CudaWorkspace:
     def _assign_plain(self, tasks: Sequence[Task]) -> None:
         self._tasks, self._launches, self._paired, self._sweep = list(tasks), {}, False, None
         active = [task.active for task in tasks]
-        self._jobs = Jobs.within(active, [min(each, self._q) for each in active])
+        self._rectangles = RectangleBounds.within(active, [min(each, self._q) for each in active])
         self._slots = [self._slot[task.problem] for task in tasks]
         self._write_tasks()
 
@@ -237,17 +250,19 @@ class CudaWorkspace:
 
     def _pair_up(
         self, problems: list[int], begins: list[int], counts: list[int], columns: list[int]
-    ) -> Jobs:
+    ) -> RectangleBounds:
         """Prepare an update of these stretches of the order, by up to so many columns."""
         if not self._halves:
-            return Jobs.within(counts, columns)
+            return RectangleBounds.within(counts, columns)
         halves, firsts = ([each[p] for p in problems] for each in (self._halves, self._first))
         fields = np.add(firsts, begins), counts, np.add(firsts, halves), halves
         stretches = np.array(list(zip(*fields, strict=True)), record("Stretch"))
         self._device.write(self.values["stretches"], stretches)
         self._bind("pair_up", (len(problems), 1), _threads_for(max(counts), 1024))()
-        jobs = Jobs.within(list(map(min, counts, halves)), columns)
-        return jobs._replace(targets=sum(counts) // 2)  # the fewest, which must still fill the card
+        rectangles = RectangleBounds.within(list(map(min, counts, halves)), columns)
+        return rectangles._replace(
+            targets=sum(counts) // 2
+        )  # the fewest, which must still fill the card
 
     def _of_rounds(self) -> Values:
         """The kernel's values among the active variables."""
@@ -258,24 +273,24 @@ class CudaWorkspace:
             self._launches[key] = bind()
         run(self._launches[key])
 
-    def _blocks(self) -> tuple[dict[str, Any], Jobs]:
+    def _blocks(self) -> tuple[dict[str, Any], RectangleBounds]:
         """What the first three steps work on: the tasks, or in a sweep their stretches."""
         if self._sweep and self._sweeper:
             return self._sweeper.of_blocks(self.values), self._sweep[0]
-        return self.values, self._jobs
+        return self.values, self._rectangles
 
     def _bind_select(self) -> list[Launch]:
         (values, blocks), launches = self._blocks(), []
         if self._sweep and self._sweeper:
             launches.append(self._sweeper.bind_tour(self.values, self._parts))
         if blocks.most_targets > (q := values["q"]):
-            grid = (warp_grid(q // 2 if self._sweep else q // 4), blocks.n_jobs)
+            grid = (warp_grid(q // 2 if self._sweep else q // 4), blocks.n_rectangles)
             launches.append(self._device.bind("nominate", grid, THREADS, values))
         return launches
 
     def _bind_gram(self) -> list[Launch]:
         values, blocks = self._blocks()
-        return [self._of_rounds().gram(values, blocks.n_jobs, blocks.most_columns)]
+        return [self._of_rounds().gram(values, blocks.n_rectangles, blocks.most_columns)]
 
     def _bind_solve(self) -> list[Launch]:
         values, blocks = self._blocks()
@@ -283,19 +298,21 @@ class CudaWorkspace:
         values = {**values, **self._of_rounds().solver_arguments(self._update_bounds())}
         values |= (IN_A_CYCLE if self._has_swept else ORDINARY)._asdict()
         variant, shared_bytes = Variant(self._kernel_values.real), threads * SOLVE_ITEMS * BOX_BYTES
-        grid = (blocks.n_jobs, 1)
+        grid = (blocks.n_rectangles, 1)
         return [self._device.bind("solve", grid, threads, values, variant, shared_bytes)]
 
-    def _update_bounds(self) -> Jobs:
+    def _update_bounds(self) -> RectangleBounds:
         """Return bounds on the round's update, which count regression's two variables of a row
         twice.
         """
-        return self._sweep[1] if self._sweep else self._jobs
+        return self._sweep[1] if self._sweep else self._rectangles
 
     def _bind_update(self) -> list[Launch]:
         bounds = self._update_bounds()
-        jobs = self._updates._replace(columns=bounds.columns, most_columns=bounds.most_columns)
-        update = self._of_rounds().update(self.values, jobs, claims=bounds)
+        rectangles = self._updates._replace(
+            columns=bounds.columns, most_columns=bounds.most_columns
+        )
+        update = self._of_rounds().update(self.values, rectangles, claims=bounds)
         if not (self._sweep and (sweeper := self._sweeper)):
             return update
         join = sweeper.bind_join(self.values, self._parts)

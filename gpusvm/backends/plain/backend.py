@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from gpusvm.backends import reference, warm_up
-from gpusvm.backends.memory import ALWAYS_THERE, host_shortfall
+from gpusvm.backends import reference
 from gpusvm.backends.plain.linear import LARGEST_MATRIX, PlainDesign
 from gpusvm.backends.plain.matrix import PlainMatrix
 from gpusvm.backends.plain.values import Points, blocks, by_products
@@ -17,6 +16,8 @@ from gpusvm.core.data import Matrix, Measures
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.readout import Reading, Readout, joined, read_on_host
+from gpusvm.runtime import warm_up
+from gpusvm.runtime.memory import ALWAYS_THERE, host_shortfall
 
 _MOST_DENSE_ENTRIES = 1 << 22  # of sparse rows, under a kernel that needs them dense
 _ENTRIES_AT_ONCE = 1 << 18  # of the rows to predict, or of their values

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from gpusvm.backends import reference, warm_up
-from gpusvm.backends.protocol import LINE_REDUCTION, LINE_STEPS, Line, Solving, run_alone
+from gpusvm.backends import reference
+from gpusvm.backends.protocol import LINE_REDUCTION, LINE_STEPS, LineSearch, Solving, run_alone
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix, as_dense
 from gpusvm.core.loss import Loss
+from gpusvm.runtime import warm_up
 
 LARGEST_MATRIX = 512  # features; wider data needs the compiled head start
 
@@ -40,7 +41,7 @@ class PlainResiduals:
     def head_start(self, loss: Loss, tol: float, max_passes: int) -> tuple[Array, int, bool]:
         return np.zeros(self._X.shape[1]), 0, False
 
-    def search(self, direction: Array, loss: Loss, line: Line) -> float:
+    def search(self, direction: Array, loss: Loss, line: LineSearch) -> float:
         self._direction = along = self._X @ direction
         weighted, step, low, high = self._costs * along, 1.0, 0.0, np.inf
         for _ in range(LINE_STEPS):

@@ -5,7 +5,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from gpusvm.backends import warm_up
 from gpusvm.backends.plain.values import Points, blocks
 from gpusvm.backends.plain.workspace import PlainWorkspace
 from gpusvm.backends.protocol import KernelMatrix, Product, Workspace
@@ -14,6 +13,7 @@ from gpusvm.core.data import Matrix, as_dense
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import Kernel
 from gpusvm.core.problem import State
+from gpusvm.runtime import warm_up
 
 _SECONDS_PER_VARIABLE = 5e-5  # for its pair steps, which dominate a batch of many small problems
 _ENTRIES_AT_ONCE = 1 << 20  # of a precomputed kernel
@@ -36,7 +36,11 @@ class PlainMatrix:
         return PlainMatrix(self._X, kernel, self._make_compiled)
 
     def norms(self) -> Array:
-        return abs(self._X.diagonal()) if self._kernel.is_table else self._points(np.float32).norms
+        return (
+            abs(self._X.diagonal())
+            if self._kernel.is_precomputed
+            else self._points(np.float32).norms
+        )
 
     def multiply(
         self, products: Sequence[Product], precision: Precision = np.float64
@@ -79,7 +83,7 @@ class PlainMatrix:
         """One triangle is mirrored, since SMO can cycle in a block that is not symmetric."""
         if not warm_up.seconds_left() > 0:
             raise _OutgrownError
-        if self._kernel.is_table:
+        if self._kernel.is_precomputed:
             square = self._X[np.ix_(rows, rows)].astype(precision)
         else:
             points = self._points(precision)
@@ -91,7 +95,7 @@ class PlainMatrix:
     def _multiply(self, precision: Precision, product: Product) -> Array:
         (rows, back), (_, columns, weights) = distinct(product.rows), product
         out, X, kernel = np.zeros(len(rows)), self._X, self._kernel
-        if kernel.is_table:
+        if kernel.is_precomputed:
             step = max(_ENTRIES_AT_ONCE // max(len(columns), 1), 1)
             for top in range(0, len(rows), step):
                 out[top : top + step] = X[np.ix_(rows[top : top + step], columns)] @ weights

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpusvm.backends import reference
+from gpusvm.backends.levels import Levels
 from gpusvm.backends.locality import Prices
 from gpusvm.backends.protocol import (
     BANDS,
@@ -35,9 +36,9 @@ class PlainWorkspace:
     ) -> None:
         """``state`` is of that one problem. The two functions give kernel values of data rows."""
         self._state, self._square, self._multiply = state, square, multiply
-        self._order = np.arange(len(state.f))
+        self._levels = Levels(state.beta)
+        self._order = self._levels.order
         self._members = self._kept = self._order[:0]
-        self._saved: list[tuple[Array, Array]] = []
         self._apply(self._order, self._order, state.unapplied)
         state.unapplied[:] = 0
 
@@ -81,15 +82,10 @@ class PlainWorkspace:
         return [Report(gap, float(magnitude), int(state.steps[0]), int(support), within)]
 
     def shrink(self, levels: Sequence[Level]) -> None:
-        (level,) = levels
-        outer, keep = self._order[: level.outer], self._bands <= level.band
-        inner = outer[keep]
-        outer[:] = np.concatenate([inner, outer[~keep]])
-        self._saved.append((inner, self._state.beta[inner]))
+        self._levels.shrink(levels[0], self._bands)
 
     def widen(self, levels: Sequence[Level]) -> None:
-        (level,), (inner, before) = levels, self._saved.pop()
-        self._apply(self._order[level.inner : level.outer], inner, self._state.beta[inner] - before)
+        self._apply(*self._levels.widen(levels[0]))
 
     def finish(self) -> None:
         """The state is changed in place."""

@@ -9,31 +9,75 @@ from joblib import effective_n_jobs
 from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
 from sklearn import model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection._validation import (
-    _insert_error_scores,
-    _warn_or_raise_about_fit_failures,
-)
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _check_method_params, _num_samples
 
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.inputs import on_host
+from gpusvm.estimators import docstrings, sklearn_private
+from gpusvm.estimators.inputs import count_rows, on_host
 from gpusvm.estimators.search.scoring import Record, Scoring
 from gpusvm.estimators.search.trials import numbered_splits
 from gpusvm.estimators.search.units import Cell, Plan, shares
+from gpusvm.estimators.sklearn_private import (
+    check_method_params,
+    insert_error_scores,
+    warn_or_raise_about_failures,
+)
 from gpusvm.solver.progress import Counter
 
 
-class GridSearchCV(model_selection.GridSearchCV):
-    """``sklearn.model_selection.GridSearchCV``, with its parameters and results.
+@docstrings.documented(
+    {
+        "cv_results_": """dict of arrays
+            The parameters, scores and times of each candidate, under scikit-learn's keys.""",
+        "best_params_": """dict
+            The candidate with the best mean score.""",
+        "best_score_": """float
+            That mean score.""",
+        "best_index_": """int
+            Its place in the arrays of ``cv_results_``.""",
+        "best_estimator_": """estimator
+            That candidate fitted on all samples, if ``refit``. The search predicts with it.""",
+    },
+    param_grid="""dict or list of dicts
+        The values to try for each parameter. Every combination within a dict is a candidate.""",
+    scoring="""str, callable, list, dict or None
+        One scorer of scikit-learn's, or several. None means the estimator's own ``score``.""",
+    refit="""bool, str or callable
+        Whether to fit the best candidate on all samples. With several scorers, the name of
+        the one that decides.""",
+    verbose="""int
+        Whether to show a bar that counts the fits.""",
+    error_score="""float or "raise"
+        The score of a fit that fails.""",
+    return_train_score="""bool
+        Whether to score the training folds too.""",
+)
+class GridSearchCV(sklearn_private.GridSearchCV):
+    """Search a grid of parameters, in place of ``sklearn.model_selection.GridSearchCV``.
 
     The fits of a gpusvm kernel model, alone or at the end of a Pipeline, share their kernel values
-    and start from each other. Any other estimator gets an ordinary search.
+    and start from each other. Any other estimator gets scikit-learn's own search.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> gpusvm.GridSearchCV(gpusvm.SVC(), {"C": [0.01, 10]}).fit(X, y).best_params_
+    {'C': 10}
     """
 
+    @docstrings.described(
+        """self
+            The fitted search.""",
+        params="""keyword arguments
+            ``groups`` goes to the splitter, and the others to the estimator's ``fit``.""",
+    )
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """``params`` may hold ``groups`` for the splitter, and the estimator's fit parameters."""
+        """Cross-validate every candidate, and refit the best."""
+        if not sklearn_private.CAN_SHARE:
+            return super().fit(X, y, **params)
         self._validate_params()
         candidates = list(model_selection.ParameterGrid(self.param_grid))
         estimators = [
@@ -49,7 +93,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         scorer, refit_metric = self._get_scorers()
         host = on_host(X)
         rows, y = indexable(host, on_host(y))
-        routed = self._get_routed_params_for_fit(_check_method_params(rows, host_params))
+        routed = self._get_routed_params_for_fit(check_method_params(rows, host_params))
         splits = self._splits(rows, y, routed.splitter.split)
         scoring = Scoring(scorer, routed.scorer.score, self.error_score, self.return_train_score)
         plan = Plan(candidates, estimators, splits, routed.estimator.fit, scoring)
@@ -64,7 +108,7 @@ class GridSearchCV(model_selection.GridSearchCV):
     def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> list[tuple[Array, Array]]:
         splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         expected = splitter.get_n_splits(X, y, **params)
-        splits = numbered_splits(splitter.split(X, y, **params), _num_samples(X))
+        splits = numbered_splits(splitter.split(X, y, **params), count_rows(X))
         if len(splits) != expected:
             raise ValueError(
                 "cv.split and cv.get_n_splits return inconsistent results. "
@@ -100,9 +144,9 @@ class GridSearchCV(model_selection.GridSearchCV):
         return records
 
     def _summarise(self, plan: Plan, records: list[Record], refit_metric: Any) -> None:
-        _warn_or_raise_about_fit_failures(records, self.error_score)
+        warn_or_raise_about_failures(records, self.error_score)
         if callable(self.scoring):
-            _insert_error_scores(records, self.error_score)
+            insert_error_scores(records, self.error_score)
         self.n_splits_ = len(plan.splits)
         self.cv_results_ = results = self._format_results(plan.candidates, self.n_splits_, records)
         self.scorer_ = getattr(plan.scoring.scorer, "_scorers", plan.scoring.scorer)

@@ -4,20 +4,18 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
-from sklearn.model_selection._validation import _score
-
 from gpusvm.core.arrays import Array
 from gpusvm.estimators.search.trials import Outcome, take
+from gpusvm.estimators.sklearn_private import MultimetricScorer, PassthroughScorer, Scorer, score
 
 Record = dict[str, Any]
 
 
 def reads_only_responses(scorer: Any) -> bool:
     """Whether it only hands X to the model. A user's function may look at anything."""
-    if isinstance(scorer, _MultimetricScorer):
+    if isinstance(scorer, MultimetricScorer):
         return all(map(reads_only_responses, scorer._scorers.values()))
-    return type(scorer) in (_Scorer, _PassthroughScorer)
+    return type(scorer) in (Scorer, PassthroughScorer)
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Scoring:
     @property
     def reuses_rows(self) -> bool:
         """Whether the plain loop passes one array through the estimator more than once."""
-        return self.on_train or isinstance(self.scorer, _MultimetricScorer)
+        return self.on_train or isinstance(self.scorer, MultimetricScorer)
 
     def wanted(self, train: Array, test: Array) -> tuple[Array, ...]:
         return (test, train) if self.on_train else (test,)
@@ -42,7 +40,7 @@ class Scoring:
         for name, rows, given in zip(names, wanted, outcome.inputs, strict=True):
             started = time.perf_counter()
             params = {key: take(value, rows) for key, value in self.params.items()}
-            record[name] = _score(
+            record[name] = score(
                 outcome.model, given, take(y, rows), self.scorer, params, self.error_score
             )
             record["score_time"] = record["score_time"] or time.perf_counter() - started

@@ -16,12 +16,10 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 
-from gpusvm.backends.memory import host_budget
 from gpusvm.backends.protocol import SideBySide
 from gpusvm.core.arrays import Array
 from gpusvm.core.data import Matrix
-from gpusvm.estimators.base import KernelMachine
-from gpusvm.estimators.fitted import Decisions
+from gpusvm.estimators.base import Training
 from gpusvm.estimators.inputs import fitting, read_rows, read_targets
 from gpusvm.estimators.one_class import OneClassSVM
 from gpusvm.estimators.search.trials import (
@@ -35,10 +33,11 @@ from gpusvm.estimators.search.trials import (
     size_of,
     take,
 )
+from gpusvm.runtime.memory import host_budget
 from gpusvm.solver.solve import Check, Solver
 from gpusvm.training.fit import Fit
-from gpusvm.training.jobs import VARIABLES_PER_BATCH, Job, Setting, train_together
 from gpusvm.training.kernel_setup import Solvers
+from gpusvm.training.recipes import VARIABLES_PER_BATCH, Recipe, Setting, train_together
 from gpusvm.training.scores import decision_values
 
 _MOST_DECISIONS = 1 << 24  # of one model at once; past it, prediction goes in chunks as usual
@@ -81,11 +80,12 @@ class SharedFits:
             return []
         for k, trial in enumerate(self._trials):
             with suppress(Exception), fitting(model := trial.model):
-                if not (parameters := model._kernel_parameters()).kernel().is_convex:
+                training = Training(model)
+                if not (parameters := training.kernel_parameters).kernel().is_convex:
                     continue  # its optimum depends on the path, which sharing changes
-                kernel = self._solvers_for(model).kernel(parameters, self._places[trial.train])
+                kernel = self._solvers_for(training).kernel(parameters, self._places[trial.train])
                 frame, key = (kernel[0].kind, kernel[0].by_differences), (kernel, chain_key(trial))
-                chains = families[model.device, model._settings(), type(model), frame]
+                chains = families[model.device, training.settings, type(model), frame]
                 chains.setdefault(key, Chain(kernel, [])).waiting.append(k)
         return [list(chains.values()) for chains in families.values()]
 
@@ -101,8 +101,8 @@ class SharedFits:
         order = neighbourly_order(self._trials, rows.shape[0])
         self._places, self._rows = np.argsort(order).astype(np.int32), rows[order]
 
-    def _solvers_for(self, model: KernelMachine) -> Solvers:
-        home = model.device, model._settings().cache_bytes
+    def _solvers_for(self, training: Training) -> Solvers:
+        home = training.model.device, training.settings.cache_bytes
         if home != self._home:
             device, cache_bytes = home
             if cache_bytes is None and self._rivals > 2:
@@ -113,7 +113,8 @@ class SharedFits:
 
     def _run_family(self, chains: list[Chain]) -> None:
         first = self._trials[chains[0].waiting[0]]
-        solvers, settings = self._solvers_for(first.model), first.model._settings()
+        training = Training(first.model)
+        solvers, settings = self._solvers_for(training), training.settings
         # Without its vectors a model is only scored, and nobody sees its gap.
         settings = replace(settings, check=Check.EACH if self._whole else Check.DOUBTFUL)
         n_problems, n_variables = size_of(first)
@@ -140,7 +141,7 @@ class SharedFits:
             for group in groups.values():
                 finish(group)
             return
-        self._advance(groups[chains[0].kernel][:per_batch], lead)  # all threads fill the table
+        self._advance(groups[chains[0].kernel][:per_batch], lead)  # all threads fill the store
         del lead
         chains, config = [chain for group in groups.values() for chain in group], get_config()
 
@@ -157,47 +158,40 @@ class SharedFits:
             trial = self._trials[k := chain.waiting.pop(0)]
             setting = Setting(solver, self._places[trial.train], chain.last)
             with suppress(Exception):
-                model = clone(trial.model)
-                runs.append(self._job(model, trial)(setting))
-                ready.append((k, model, chain, setting))
+                training = Training(clone(trial.model))
+                runs.append(self._recipe(training, trial)(setting))
+                ready.append((k, training, chain, setting))
         fits = train_together(solver, runs)
         seconds = (time.perf_counter() - started) / len(chains)
-        for (k, model, chain, setting), fit in zip(ready, fits, strict=True):
+        for (k, training, chain, setting), fit in zip(ready, fits, strict=True):
             chain.last = None
             with suppress(Exception):
-                if not _is_settled(fit, model):
+                if not training.accepts(fit, _STEP_MARGIN):  # a lone fit might end elsewhere
                     continue
-                shape = len(self._trials[k].train), self._rows.shape[1]
-                model._judge(fit)
-                model._adopt(fit, solver.kernel, shape, self._solvers.device_name)
-                inputs = self._inputs(model, fit, setting, self._trials[k].wanted)
+                inputs = self._adopt(training, fit, setting, self._trials[k].wanted)
                 chain.last = fit if chain.waiting else None
                 with self._lock:
-                    self._consume(Outcome(k, seconds, model, inputs))
+                    self._consume(Outcome(k, seconds, training.model, inputs))
 
-    def _job(self, model: KernelMachine, trial: Trial) -> Job:
+    def _recipe(self, training: Training, trial: Trial) -> Recipe:
+        model = training.model
         targets, weights = (take(each, trial.train) for each in (trial.y, trial.weights))
         if not isinstance(model, OneClassSVM):
             targets = read_targets(model, trial.train, targets, not is_classifier(model))
         model.__dict__.update(self._features)
-        return model._job(targets, weights, (len(trial.train), self._rows.shape[1]))
+        return training.recipe(targets, weights, (len(trial.train), self._rows.shape[1]))
 
-    def _inputs(
-        self, model: KernelMachine, fit: Fit, setting: Setting, wanted: tuple[Array, ...]
+    def _adopt(
+        self, training: Training, fit: Fit, setting: Setting, wanted: tuple[Array, ...]
     ) -> list[Any]:
+        """Give the model its fit, and return what to pass it for each wanted set of rows."""
         if not all(map(len, wanted)):
             raise ValueError("There are no rows to predict.")
-        support = setting.in_matrix(fit.support)
-        if self._whole or max(map(len, wanted)) * len(fit.intercepts) > _MOST_DECISIONS:
-            model._keep_vectors(self._rows, support)
-            return [] if self._whole else [self._rows[self._places[rows]] for rows in wanted]
-        values = (
-            decision_values(setting.solver, fit, support, self._places[rows]) for rows in wanted
-        )
-        return [Decisions(model._sign() * each) for each in values]
-
-
-def _is_settled(fit: Fit, model: KernelMachine) -> bool:
-    """Whether it is at the optimum, and so far within any step limit that a lone fit gets there."""
-    limit = None if model.max_iter < 0 else model.max_iter // _STEP_MARGIN
-    return fit.verdict(model.tol, limit, getattr(model, "C", None)) is None
+        solver, support = setting.solver, setting.in_matrix(fit.support)
+        has_vectors = self._whole or max(map(len, wanted)) * len(fit.intercepts) > _MOST_DECISIONS
+        X = self._rows if has_vectors else None
+        training.adopt(fit, solver.kernel, self._solvers.device_name, X, support)
+        places = [] if self._whole else [self._places[rows] for rows in wanted]
+        if has_vectors:
+            return [self._rows[rows] for rows in places]
+        return [training.decisions(decision_values(solver, fit, support, rows)) for rows in places]

@@ -7,13 +7,12 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metaestimators import _safe_split
-from sklearn.utils.validation import _check_method_params, _num_samples
 
 from gpusvm.core import data
 from gpusvm.core.arrays import Array, spread
-from gpusvm.estimators.inputs import on_host, read_rows
+from gpusvm.estimators.inputs import count_rows, on_host, read_rows
 from gpusvm.estimators.search.trials import take
+from gpusvm.estimators.sklearn_private import check_method_params, safe_split
 
 _SAMPLE = 16  # rows
 _ROUNDING = 1e-13  # of the largest value
@@ -43,12 +42,12 @@ def through_steps(
     pipeline = clone(pipeline)
     name, reader = pipeline.steps[-1]
     pipeline.steps[-1] = name, "passthrough"
-    X_train, y_train = _safe_split(pipeline, X, y, train)
-    params = _check_method_params(X, params, train)
+    X_train, y_train = safe_split(pipeline, X, y, train)
+    params = check_method_params(X, params, train)
     before = _digest(X_train)
     given = on_host(pipeline.fit_transform(X_train, y_train, **params))
     in_place = _digest(X_train) != before
-    if _num_samples(given) != len(train):
+    if count_rows(given) != len(train):
         raise ValueError("The steps changed the number of rows.")
     fold = Fold(pipeline.steps[:-1], in_place, given, train, np.arange(len(train)), ())
     if not wanted:
@@ -56,9 +55,9 @@ def through_steps(
 
     parts, origins, places = [read_rows(reader, given, reset=True)], [train], []
     for rows in wanted:
-        part = X_train if rows is train else _safe_split(pipeline, X, None, rows, train)[0]
-        for _, _, step in pipeline._iter(with_final=False):
-            part = step.transform(part)
+        part = X_train if rows is train else safe_split(pipeline, X, None, rows, train)[0]
+        for _, step in fold.steps:
+            part = part if step in (None, "passthrough") else step.transform(part)
         part = read_rows(reader, on_host(part))
         if part.shape[0] != len(rows) or issparse(part) != issparse(parts[0]):
             raise ValueError("The steps changed the number or the form of the rows.")

@@ -8,14 +8,15 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
 
 from gpusvm.core.arrays import Array
 from gpusvm.core.kernel import Kernel
 from gpusvm.estimators.base import KernelMachine
 from gpusvm.estimators.classifiers import SVC, NuSVC
+from gpusvm.estimators.inputs import count_rows
 from gpusvm.estimators.one_class import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.estimators.sklearn_private import CAN_SHARE
 from gpusvm.training.fit import Fit
 
 
@@ -25,12 +26,13 @@ def can_share(model: Any, X: Any, weights: Any) -> bool:
     Weights of another length than X reach each fit uncut.
     """
     return (
-        type(model) in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
+        CAN_SHARE
+        and type(model) in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
         and isinstance(model.kernel, str)
         and model.kernel != "precomputed"
         and not (model.history or model.checkpoint)
         and not get_config()["enable_metadata_routing"]
-        and np.shape(weights)[:1] in ((), (_num_samples(X),))
+        and np.shape(weights)[:1] in ((), (count_rows(X),))
     )
 
 
@@ -100,7 +102,8 @@ def size_of(trial: Trial) -> tuple[int, int]:
 
 
 def _class_numbers(y: Any) -> Array:
-    """Number the classes by their text, since labels that cannot be sorted are the fit's to refuse.
+    """Number the classes by their text, since labels that cannot be sorted are the fit's
+    to refuse.
     """
     return np.unique(np.asarray(y, str), return_inverse=True)[1]
 

@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection._validation import _fit_and_score
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metaestimators import _safe_split
 
 from gpusvm.core.arrays import Array
 from gpusvm.estimators.search.scoring import Record, Scoring, reads_only_responses
 from gpusvm.estimators.search.shared_fits import SharedFits
 from gpusvm.estimators.search.steps import through_steps
 from gpusvm.estimators.search.trials import Outcome, Trial, can_share, take
+from gpusvm.estimators.sklearn_private import fit_and_score, safe_split
 
 
 class Cell(NamedTuple):
@@ -83,7 +82,7 @@ class Plan:
             outcome = outcome._replace(seconds=outcome.seconds + shared_seconds)
             if whole:
                 model = _with_steps(self.estimators[cell.candidate], earlier, outcome.model)
-                inputs = [_safe_split(first, X, None, each, train)[0] for each in wanted]
+                inputs = [safe_split(first, X, None, each, train)[0] for each in wanted]
                 outcome = outcome._replace(model=model, inputs=inputs)
             records[cell] = self.scoring.record(outcome, y, wanted)
             tick()
@@ -93,7 +92,7 @@ class Plan:
 
     def run_alone(self, X: Any, y: Any, cell: Cell) -> dict[Cell, Record]:
         """Fit and score one cell as scikit-learn's loop does."""
-        record = _fit_and_score(
+        record = fit_and_score(
             clone(self.estimators[cell.candidate]),
             X,
             y,

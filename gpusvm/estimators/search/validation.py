@@ -1,7 +1,4 @@
-"""``cross_val_predict`` and ``permutation_test_score``, on shared kernel values.
-
-scikit-learn's own come from its private module, since patch_sklearn takes their public names.
-"""
+"""``cross_val_predict`` and ``permutation_test_score``, on shared kernel values."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,14 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import _validation, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import check_random_state, indexable
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import _num_samples
 
 from gpusvm.core.arrays import Array
-from gpusvm.estimators.inputs import on_host
+from gpusvm.estimators import docstrings, sklearn_private
+from gpusvm.estimators.inputs import count_rows, on_host
 from gpusvm.estimators.search.scoring import reads_only_responses
 from gpusvm.estimators.search.shared_fits import SharedFits
 from gpusvm.estimators.search.trials import (
@@ -37,6 +34,12 @@ _METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba"
 _LABELS_AT_ONCE = 1 << 18
 
 
+@docstrings.described(
+    """ndarray
+        What ``method`` gives for each sample, in the order of X.""",
+    method="""str
+        "predict", "decision_function", "predict_proba" or "predict_log_proba".""",
+)
 def cross_val_predict(
     estimator: Any,
     X: Any,
@@ -50,13 +53,25 @@ def cross_val_predict(
     pre_dispatch: int | str = "2*n_jobs",
     method: str = "predict",
 ) -> Array:
-    """``sklearn.model_selection.cross_val_predict``; the folds of a kernel model are one batch."""
+    """Predict each sample by a model that was not trained on it.
+
+    It stands in for ``sklearn.model_selection.cross_val_predict``. The folds of a kernel model
+    share their kernel values.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> gpusvm.cross_val_predict(gpusvm.SVC(), X, y, method="decision_function").shape
+    (150, 3)
+    """
     if _shares(estimator, X, params) and method in _METHODS:
         X, y = indexable(on_host(X), on_host(y))
         splitter = check_cv(cv, y, classifier=is_classifier(estimator))
-        cv = numbered_splits(splitter.split(X, y, groups), _num_samples(X))
+        cv = numbered_splits(splitter.split(X, y, groups), count_rows(X))
         tested = np.concatenate([test for _, test in cv])
-        is_partition = np.array_equal(np.sort(tested), np.arange(_num_samples(X)))
+        is_partition = np.array_equal(np.sort(tested), np.arange(count_rows(X)))
         by_class = method != "predict" and y is not None
         if is_partition and (not by_class or _folds_have_all_classes(estimator, y, cv)):
             # scikit-learn numbers the classes first, so class_weight goes by those numbers.
@@ -67,11 +82,19 @@ def cross_val_predict(
                 answers = asker.ask(trials, counter, partial(_response, method))
             return np.concatenate(answers)[np.argsort(tested)]
     options = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
-    return _validation.cross_val_predict(
+    return sklearn_private.cross_val_predict(
         estimator, X, y, groups=groups, cv=cv, params=params, method=method, **options
     )
 
 
+@docstrings.described(
+    """tuple of float, ndarray of shape (n_permutations,) and float
+        The true score, the score of each permutation, and the p-value.""",
+    n_permutations="""int
+        How many times to shuffle the labels.""",
+    random_state="""int, RandomState or None
+        Draws the permutations.""",
+)
 def permutation_test_score(
     estimator: Any,
     X: Any,
@@ -86,14 +109,23 @@ def permutation_test_score(
     scoring: Any = None,
     params: dict[str, Any] | None = None,
 ) -> tuple[float, Array, float]:
-    """``sklearn.model_selection.permutation_test_score``, with the same permutations.
+    """Test whether a cross-validated score is better than on shuffled labels.
 
-    For a kernel model, all fits share one table of inner products.
+    It stands in for ``sklearn.model_selection.permutation_test_score``, and draws the same
+    permutations. All fits of a kernel model share one store of inner products.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> float(gpusvm.permutation_test_score(gpusvm.SVC(), X, y, n_permutations=9)[2])
+    0.1
     """
     is_count = isinstance(n_permutations, Integral) and n_permutations > 0
     if not (_shares(estimator, X, params) and is_count and y is not None):
         options = {"n_jobs": n_jobs, "verbose": verbose, "scoring": scoring, "params": params}
-        return _validation.permutation_test_score(
+        return sklearn_private.permutation_test_score(
             estimator,
             X,
             y,
@@ -111,7 +143,7 @@ def permutation_test_score(
 
     def all_trials() -> Iterator[tuple[int, Trial]]:
         for k in range(n_permutations + 1):
-            labels = _validation._shuffle(y, groups, random) if k else y
+            labels = sklearn_private.shuffle(y, groups, random) if k else y
             for train, test in numbered_splits(splitter.split(X, labels, groups), len(y)):
                 yield k, Trial(estimator, labels, weights, train, (test,))
 

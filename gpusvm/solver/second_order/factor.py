@@ -50,8 +50,8 @@ def low_rank(
             if rank == len(factor):
                 return factor if rank == len(rows) or left.max() < _LEEWAY * allowed_error else None
             best = int(np.where(left > floor, left, 0).argmax())
-            line = residual[best] - factor[before:rank, drawn[best]] @ factor[before:rank]
-            factor[rank] = line / np.sqrt(left[best])
+            column = residual[best] - factor[before:rank, drawn[best]] @ factor[before:rank]
+            factor[rank] = column / np.sqrt(left[best])
             left -= np.square(factor[rank, drawn])
             left[best], rank = 0, rank + 1
         lengths += np.square(factor[before:rank]).sum(axis=0)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusvm.backends.protocol import KernelMatrix
-from gpusvm.backends.threads import one_blas_thread
 from gpusvm.core.arrays import Array
 from gpusvm.core.problem import State
+from gpusvm.runtime.threads import one_blas_thread
 from gpusvm.solver.precision import recompute
 from gpusvm.solver.second_order.active_set import polish
 from gpusvm.solver.second_order.factor import kernel_block, low_rank
@@ -37,7 +37,7 @@ class Finisher:
     goal: float
     budget: int  # bytes
     work: float  # multiply-adds
-    polish_share: float = 0.5  # of the work, for each polish
+    polish_fraction: float = 0.5  # of the work, for each polish
 
     def attempt(self) -> float | None:
         """If the whole problem was factored, so that more effort would not help, returns about
@@ -67,7 +67,7 @@ class Finisher:
 
     def _polish(self, largest_block: int, rank: int | None) -> None:
         state, batch = self.state, self.state.batch
-        work = min(self.work * self.polish_share, FULL_WORK)
+        work = min(self.work * self.polish_fraction, FULL_WORK)
         setbacks = 0
         for _ in range(_POLISHES):
             before = state.gaps()[0]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve
 
-from gpusvm.backends.threads import free_threads, share_each
 from gpusvm.core.arrays import Array
+from gpusvm.runtime.threads import each_in_parallel, free_threads
 
 _MOST_STEPS = 80
 _TO_BOUNDARY = 0.995
@@ -61,7 +61,7 @@ def _add_lower_products(rows: Array, total: Array) -> None:
             total[top:bottom, :top] += rows[top:bottom] @ rows[:top].T
             total[top:bottom, top:bottom] += rows[top:bottom] @ rows[top:bottom].T
 
-    share_each(add_panel, len(tops), free_threads())
+    each_in_parallel(add_panel, len(tops), free_threads())
 
 
 def solve_box(factor: Array, box: Box, tol: float) -> tuple[Array, float]:

@@ -1,0 +1,1 @@
+"""Compiled loops that read and write the numbers of LIBSVM's text files."""
