@@ -5,7 +5,7 @@ RUN := $(VENV)/bin/python
 # "cuda12" or "cuda13" where a driver is installed, and otherwise empty.
 GPU_EXTRA := $(shell $(PYTHON) -I gpusvm/backends/cuda/installation.py)
 
-.PHONY: demo test lint bench gpu-budget gpu-check clean
+.PHONY: demo test test-oldest lint bench gpu-budget gpu-check clean
 
 demo: $(VENV)/.with-$(or $(GPU_EXTRA),core)
 	$(RUN) -m gpusvm.demo
@@ -13,6 +13,10 @@ demo: $(VENV)/.with-$(or $(GPU_EXTRA),core)
 test: $(VENV)/.with-test
 	@tests/install-tools $(VENV)
 	$(RUN) -m pytest -n auto $(ARGS)
+
+test-oldest: $(VENV)/.with-test
+	$(RUN) -m pip install --quiet --no-deps --upgrade --target $(VENV)/oldest 'scikit-learn==1.9.0'
+	PYTHONPATH=$(abspath $(VENV))/oldest $(RUN) -m pytest -n auto tests/estimators -k 'not cuda' $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(RUN) -m ruff check .

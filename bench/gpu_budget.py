@@ -17,6 +17,7 @@ import numpy as np
 from bench.gpu_account import Account, Job, emulate, follow, jobs
 from bench.gpu_block import in_one_block
 from bench.gpu_compile import compile_for, first_use
+from bench.gpu_scaling import estimate
 from gpusvm.backends.cuda.cache import RowCache
 from gpusvm.backends.cuda.points import PlacedRows
 from gpusvm.backends.cuda.programs import all_programs
@@ -188,6 +189,8 @@ def main(arguments: list[str] | None = None) -> int:
         for name, account in report["emulated"].items():
             show(f"{name}, on the emulator alone", account)
             note({key: account[key] for key in ("kkt_gap", "largest_difference_from_cpu")})
+        report["several_gpus"] = estimate()
+        show("ESTIMATED for several H100s, on 10M x 28", report["several_gpus"])
 
     failed = past_their_limits(counts)
     for name, count in counts.items():

@@ -195,13 +195,12 @@ class ReplayDevice(EmulatedDevice):
                 continue
             paired = given.followers is not None
             own = slice(first, first + (given.n_leaders[k] if paired else n_targets))
-            targets, columns = (
-                given.order[own],
-                slice(left, left + n_columns),
-            )
-            change = values.multiply(
-                given.rows[targets], given.changed[columns], given.delta[columns]
-            )
+            targets, columns = given.order[own], slice(left, left + n_columns)
+            terms = given.changed[columns], given.delta[columns]
+            if given.memory.get("column_values", given.memory[source]) is given.memory[source]:
+                change = values.multiply(given.rows[targets], *terms)
+            else:
+                change = _product_with_visitors(given, given.rows[targets], *terms)
             given.f[targets] += change
             if paired:
                 followers = given.followers[own]
@@ -243,7 +242,7 @@ class ReplayDevice(EmulatedDevice):
 
     def _find_cells(self, given: Any) -> dict[str, Any]:
         X, n_cells = _matrix(given), int(given.n_cells)
-        rows = X if given.picks is None else X[given.picks]
+        rows = _matrix(given, "row_")[slice(None) if given.picks is None else given.picks]
         products = as_dense(rows @ X[given.landmarks].T)
         nearness = (2 * products - given.norms[given.landmarks]).astype(np.float32)
         cells, keys = given.nearest.view(np.uint32).reshape(-1, 2).T
@@ -290,15 +289,14 @@ class ReplayDevice(EmulatedDevice):
         model = Expansion(
             _kernel(given), _matrix(given), int(given.n_outputs), *terms, None, factors
         )
-        reading = CpuEvaluator(model, given.variant.real).read(_matrix(given, "row_"), PLAIN)
+        rows = _matrix(given, "row_")[slice(None) if given.order is None else given.order]
+        reading = CpuEvaluator(model, given.variant.real).read(rows, PLAIN)
         out = given.out.reshape(given.grid[1], -1, given.n_rows)
         out[0, :-1], out[0, -1], out[1:] = reading.result.T, reading.squared_errors, 0
-        # Each run reads and writes its output once for each row.
-        count, n_bytes = (
-            int(given.n_rows) * int(given.n_vectors),
-            16 * len(runs) * int(given.n_rows),
-        )
-        return {**_computed(given, count), "n_bytes": n_bytes}
+        all_tiles = given.grid[0] * (len(given.block_starts) - 1)
+        visited = int(given.n_rows) * (1 if given.order is None else len(given.tiles) / all_tiles)
+        n_bytes = int(16 * len(runs) * visited)  # each run reads and writes its output for each row
+        return {**_computed(given, int(visited * int(given.n_vectors))), "n_bytes": n_bytes}
 
     def _points_of(self, given: Any, source: str = "values") -> Points:
         if (memory := given.memory[source]) not in self._points:
@@ -337,6 +335,13 @@ def _matrix(given: Any, side: str = "") -> Matrix:
     return (
         halves.sum(axis=2, dtype=np.float32).reshape(len(scales), -1)[:, :width] * scales[:, None]
     )
+
+
+def _product_with_visitors(given: Any, rows: Array, columns: Array, weights: Array) -> Array:
+    """The columns are another worker's rows."""
+    terms = columns, np.zeros_like(columns), weights.astype(np.float64)
+    model = Expansion(_kernel(given), _matrix(given, "column_"), 1, *terms)
+    return CpuEvaluator(model, given.variant.real).read(_matrix(given)[rows], PLAIN).result[:, 0]
 
 
 def _computed(given: Any, count: int) -> dict[str, Any]:

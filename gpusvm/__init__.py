@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpusvm.estimators.stepwise import KernelPerceptron, TextbookSVC
     from gpusvm.estimators.storage import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "SVC",
     "SVR",

@@ -20,13 +20,16 @@ __device__ inline unsigned key_of(float value) {
 __device__ inline float value_of(unsigned key) { return __int_as_float(key & SIGN ? key ^ SIGN : ~key); }
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_TILES)
-find_cells(const int* picks, int n_rows, const int* landmarks, int n_cells, const source* values,
-           const real* norms, const real* scales, const int* features, const long long* starts,
+find_cells(const source* row_values, const real* row_norms, const real* row_scales, const int* row_features,
+           const long long* row_starts, const int* picks, int n_rows,
+           const source* values, const real* norms, const real* scales, const int* features,
+           const long long* starts, const int* landmarks, int n_cells,
            int n_features, bool high_only, unsigned long long* nearest, int* leads) {
   const int top = blockIdx.x * TILE_ROWS;
-  const Points points = {values, norms, scales, features, starts, high_only};
-  const auto rows = side(points, n_rows - top, [&](int r) { return picks ? picks[top + r] : top + r; });
-  const auto columns = side(points, n_cells, [&](int c) { return landmarks[c]; });
+  const auto rows = side({row_values, row_norms, row_scales, row_features, row_starts, high_only}, n_rows - top,
+                         [&](int r) { return picks ? picks[top + r] : top + r; });
+  const auto columns = side({values, norms, scales, features, starts, high_only}, n_cells,
+                            [&](int c) { return landmarks[c]; });
   KernelFunction products = {};
   products.term = PRODUCT;
   for_each_product_tile(products, n_features, rows, columns, [&](int left, const Patch& patch) {

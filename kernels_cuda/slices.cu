@@ -19,16 +19,17 @@ add_slices(const Rectangle* rectangles, const int* order, const int* followers, 
 
 // Ends a prediction. A warp takes a row, and a value that is not finite makes its squared error NaN.
 //   out (slices, n_outputs + 1, n_rows), whose last output is the squared error
-//   decisions (n_rows, n_outputs)
+//   order (n_rows), the rows that `out` holds, or null   decisions (n_rows, n_outputs)
 extern "C" __global__ void __launch_bounds__(256)
 sum_decisions(const double* out, const double* intercepts, int slices, int n_outputs, int n_rows,
-              double* decisions, double* squared_errors) {
-  const long long row = warp_number();
-  if (row >= n_rows) return;
+              const int* order, double* decisions, double* squared_errors) {
+  const long long place = warp_number();
+  if (place >= n_rows) return;
+  const long long row = order ? order[place] : place;
   double error = 0;
   for (int o = threadIdx.x % 32; o <= n_outputs; o += 32) {
     double total = 0;
-    for (int slice = 0; slice < slices; slice++) total += out[(slice * (n_outputs + 1LL) + o) * n_rows + row];
+    for (int slice = 0; slice < slices; slice++) total += out[(slice * (n_outputs + 1LL) + o) * n_rows + place];
     if (o < n_outputs) decisions[row * n_outputs + o] = total += intercepts[o];
     error += o < n_outputs ? total - total : total;
   }

@@ -59,6 +59,7 @@ def _jobs() -> Iterator[tuple[str, Callable[[], object]]]:
     words = sparse.random_array((3000, 4000), density=0.02, format="csr", rng=random)
     yield "kernel models", partial(_fit_and_predict, X)
     yield "float32 and wide rows", partial(_fit_and_predict, random.random((2500, 450), np.float32))
+    yield "whole numbers", partial(_whole_numbers, random.integers(17, size=(1500, 64)))
     yield "searches", partial(_search, X[:3000])
     yield "linear models", partial(_linear, [X, X.astype(np.float32), words])
     yield "sparse rows", partial(_fit_and_predict, words)
@@ -85,8 +86,14 @@ def _fit_and_predict(X: Matrix, **parameters: Any) -> None:
                 model.predict_proba(some)
 
 
+def _whole_numbers(counts: Matrix) -> None:
+    for dtype in (np.float64, np.float32):
+        _fit_and_predict(counts.astype(dtype))
+        _fit_and_predict(np.tile(counts % 2, 4).astype(dtype))
+
+
 def _search(X: Matrix) -> None:
-    for rows, n_classes in ((X[:90], 3), (X, 2)):
+    for rows, n_classes in ((X[:90], 3), (np.tile(X[:200], 32), 2), (X, 2)):
         grid = {"C": [0.1, 0.2], "kernel": ["rbf", "linear"]}
         gpusvm.GridSearchCV(gpusvm.SVC(device="cpu"), grid, cv=3).fit(
             rows, _labels(rows, n_classes)

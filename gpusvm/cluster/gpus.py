@@ -1,5 +1,7 @@
 """``device="cuda:all"``: the GPUs of this machine as the workers of one fit."""
 
+import math
+
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.locality import is_local
 from gpusvm.cluster.matrix import ClusterMatrix
@@ -8,8 +10,9 @@ from gpusvm.cluster.team import ThreadTeam
 from gpusvm.core.data import DeviceArray, Matrix
 from gpusvm.core.kernel import Kernel
 
-# In multiply-adds for each GPU: a few tenths of a second on an H100. It is an estimate.
-_WORTH_A_GPU = 2e13
+# Both are in multiply-adds, and estimated for an H100. See bench/gpu_scaling.py.
+_WORTH_A_GPU = 2e13  # of problems that it solves alone: a few tenths of a second
+_HOST_COST = 6e8  # a column of K that takes as long as one worker's Python, in a shared problem
 _KERNEL_FUNCTION_COST = 100
 
 
@@ -20,8 +23,10 @@ def on_all_gpus(
 
     A single GPU skips most values of a local kernel, and several could not.
     """
-    work = (X.size + _KERNEL_FUNCTION_COST * X.shape[0]) * X.shape[0] * n_fits
-    count = min(driver.device_count(), int(work / _WORTH_A_GPU))
+    column = X.size + _KERNEL_FUNCTION_COST * X.shape[0]
+    apart = min(column * X.shape[0] * n_fits / _WORTH_A_GPU, n_fits)
+    together = math.sqrt(column / _HOST_COST)  # a round takes column / count + count * host
+    count = min(driver.device_count(), int(max(apart, together)))
     if count < 2 or isinstance(X, DeviceArray) or (n_fits == 1 and is_local(kernel, X)):
         return None
     rows = ShardedRows(ThreadTeam(X, [f"cuda:{k}" for k in range(count)], cache_bytes))

@@ -19,6 +19,7 @@ class Peers:
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.channels: Sequence[Channel] = ()  # by rank, this worker's own included
+        self.is_wanted: Callable[[], bool] = lambda: True  # by the client
         self._inbox: dict[tuple[int, int], Any] = {}
         self._arrival = threading.Condition()
         self._exchanges, self._is_abandoned = 0, False
@@ -43,6 +44,7 @@ class Peers:
             while not self._arrival.wait_for(
                 lambda: self._is_abandoned or all(key in self._inbox for key in keys), _PATIENCE
             ):
+                self.check()
                 sent = self._probe(sent)
             self.check()
             return [self._inbox.pop(key) for key in keys]
@@ -59,7 +61,7 @@ class Peers:
         return self.exchange([message] * len(self))
 
     def check(self, *_: object) -> None:
-        if self._is_abandoned:
+        if self._is_abandoned or not self.is_wanted():
             raise AbandonedError
 
     def abandon(self) -> None:

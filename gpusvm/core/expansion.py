@@ -1,6 +1,6 @@
 """A fitted model, in the form that prediction needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,15 @@ class Expansion:
             return weights @ self.vectors
         (coarse, fine), (high, low) = _split(weights), _split(self.vectors)
         return coarse @ high + (coarse @ low + fine @ self.vectors)
+
+    def renumbered(self, order: Array) -> "Expansion":
+        """Return it with the terms and error factors for vectors in this order.
+
+        ``vectors`` stays as it is, since a backend reorders them as it prepares them.
+        """
+        factors = None if self.error_factors is None else self.error_factors[order]
+        places = np.argsort(order)[self.term_vectors]
+        return replace(self, term_vectors=places, error_factors=factors)
 
     def runs(self, block_size: int, precision: Precision) -> Runs:
         blocks, slots = np.divmod(self.term_vectors.astype(np.int64), block_size)

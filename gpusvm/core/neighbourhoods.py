@@ -70,6 +70,45 @@ class Neighbourhoods:
         return self.tour(0)[self.cells.of_rows], near[np.ix_(order, order)]
 
 
+class VectorTour:
+    """A model's vectors in the order of a tour, in strips of ``width``, for a prediction
+    to skip.
+    """
+
+    def __init__(
+        self, found: Neighbourhoods, kernel: Kernel, precision: Precision, width: int
+    ) -> None:
+        self._found, self._kernel, self._precision = found, kernel, precision
+        places = found.tour(0)[found.cells.of_rows]
+        self.order = np.argsort(places, kind="stable").astype(np.int32)
+        firsts = np.arange(0, len(places), width)
+        ends = np.minimum(firsts + width, len(places))
+        self._spans = places[self.order[firsts]], places[self.order[ends - 1]] + 1
+
+    def locate(self, cells: Cells) -> "Located":
+        """Place rows among the vectors, given the rows' cells around the vectors' landmarks."""
+        tour = self._found.tour(0)
+        near = self._found.near(self._kernel, self._precision, cells)[:, np.argsort(tour)]
+        before = np.pad(near.cumsum(axis=1, dtype=np.int16), ((0, 0), (1, 0)))
+        order = np.argsort(tour[cells.of_rows], kind="stable")
+        strips = before[:, self._spans[1]] > before[:, self._spans[0]]
+        return Located(order, cells.of_rows[order], strips)
+
+
+class Located(NamedTuple):
+    order: Array  # the rows along the tour
+    cells: Array  # of the rows in that order
+    strips: Array  # (cells, strips) bool: the vectors that are near each cell
+
+    def near(self, some: slice, height: int) -> Array:
+        """Return (panels, strips): what is near each panel of ``height`` of these ordered rows."""
+        cells = self.cells[some]
+        starts_panel = np.arange(len(cells)) % height == 0
+        differing = np.flatnonzero(starts_panel | (np.diff(cells, prepend=-1) != 0))
+        panels = np.flatnonzero(starts_panel[differing])
+        return np.logical_or.reduceat(self.strips[cells[differing]], panels)
+
+
 def rounding_of(largest_norm: float, longest_sum: int) -> float:
     """Bound what float32 does to a lead.
 

@@ -78,8 +78,8 @@ def _documented[Kind: type](kind: Kind) -> Kind:
     if kind.__doc__:
         _, heading, sections = str(kind.__bases__[-1].__doc__).partition("Parameters\n")
         kind.__doc__ += (
-            "\n\nX may be a Dask array or data frame, and predictions for one are lazy. The fit needs"
-            "\na ``distributed.Client``; the example below is the ordinary estimator's.\n\n"
+            "\n\nX may be a Dask array or data frame, and predictions for one are lazy. The fit"
+            "\nneeds a ``distributed.Client``; the example below is the ordinary estimator's.\n\n"
             f"{heading}{sections}"
         )
     return kind

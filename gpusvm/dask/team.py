@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import BaseActorFuture, Client, Future
+from distributed import BaseActorFuture, Client, Future, get_worker
 from scipy.sparse import issparse
 
-from gpusvm.cluster.peers import ABANDON, AbandonedError
+from gpusvm.cluster.peers import AbandonedError
 from gpusvm.cluster.shard import Call, Shard
 from gpusvm.cluster.team import ShardLostError, placement
 from gpusvm.core.arrays import Array
@@ -34,6 +34,9 @@ class ShardActor:
 
     def connect(self, actors: list[Any]) -> None:
         self._shard.connect([partial(_send, actor) for actor in actors])
+        # Dask drops a cancelled actor, but a call that waits for a peer would keep its only thread.
+        peers, living = self._shard.peers, get_worker().state.actors
+        peers.is_wanted = partial(living.__contains__, actors[peers.rank].key)
 
     def run(self, calls: bytes) -> bytes:
         return pickle.dumps(self._shard.run(pickle.loads(calls)), 5)
@@ -136,9 +139,6 @@ class DaskTeam:
 
     def _dismiss_shards(self) -> None:
         if self.client.status == "running":
-            for actor in self._actors:
-                with suppress(RuntimeError):  # it is lost already
-                    _send(actor, ABANDON, 0, None)
             self.client.cancel(self._shards, force=True)
         self._addresses, self._shards, self._actors = [], [], []
 

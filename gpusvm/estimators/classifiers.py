@@ -93,9 +93,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         self.n_iter_ = np.minimum(fit.steps, np.iinfo(np.int32).max).astype(np.int32)
         self.probA_, self.probB_ = fit.sigmoids
 
-    @docstrings.described("""ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+    @docstrings.described(
+        """ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
             With two classes, a positive value stands for the second. With more, the columns
-            follow ``decision_function_shape``.""")
+            follow ``decision_function_shape``."""
+    )
     def decision_function(self, X: Any) -> Array:
         """Compute the decision value of each sample."""
         check_is_fitted(self)

@@ -62,7 +62,7 @@ def test_the_model_goes_to_the_current_folder():
         ("train -s 4 -c inf data", "needs a finite -c"),
         ("train -w1 -2 data", "must be 0 or more"),
         ("train -w1 0 -w2 0 data", "belong to the same class"),
-        ("train --device gpu data", "must be auto, cpu, cuda or cuda:N"),
+        ("train --device gpu data", "must be auto, cpu, cuda, cuda:N or cuda:all"),
         ("train -t 1 -g 1e9 -d 99 data", "overflows float64"),
         ("train absent", "absent: No such file or directory."),
         ("train .", ".: Is a directory."),

@@ -213,7 +213,7 @@ def test_cuda_all_takes_as_many_gpus_as_the_work_repays(two_gpus, monkeypatch, f
     (X, y), model = blobs(300, separation=2), gpusvm.SVC(device="cuda:all")
     assert model.fit(form(X), y).device_ == "cuda:0"
     assert not two_gpus[1].log
-    monkeypatch.setattr(gpus, "_WORTH_A_GPU", 1)
+    monkeypatch.setattr(gpus, "_HOST_COST", 1)
     monkeypatch.setattr(matrix, "_SMALL", 0)
     assert model.fit(form(X), y).device_ == "cuda:0, cuda:1"
     assert all(device.launches()["update"] for device in two_gpus)

@@ -41,7 +41,7 @@ def test_its_svm_tests_pass_with_our_classes(tmp_path):
     (tmp_path / "pytest.ini").touch()
     command = [sys.executable, "-m", "pytest", "-q", "-c", tmp_path / "pytest.ini"]
     command += ["-p", "tests.swap_in", "-k", f"not ({' or '.join(LEFT_OUT)})", "--pyargs"]
-    command += ["sklearn.svm.tests.test_svm", "sklearn.svm.tests.backends.test_sparse"]
+    command += ["sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 250

@@ -56,7 +56,7 @@ def test_a_fit_can_be_followed_through_the_files_that_the_contributing_page_list
 
 def test_without_scikit_learns_private_names_only_speed_is_lost():
     script = """
-import pytest, sklearn.model_selection, sklearn.svm
+import pytest, sklearn.model_selection, sklearn.pipeline, sklearn.svm
 from sklearn.metrics import _scorer
 from sklearn.model_selection import _validation
 from sklearn.svm import _base

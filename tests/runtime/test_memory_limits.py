@@ -32,7 +32,7 @@ def test_available_memory_respects_them(tmp_path, address_space, data, overcommi
 
 def test_a_search_and_a_fit_stay_within_a_real_limit():
     script = """
-import resource
+import gc, resource
 import gpusvm
 from gpusvm.runtime.memory import available_bytes
 from tests.support import blobs
@@ -42,6 +42,7 @@ model = gpusvm.SVC(cache_size=4000, device="cpu")
 search = gpusvm.GridSearchCV(model, {"C": [1, 10]}, cv=3, error_score="raise")
 print(search.fit(X, y).best_score_)
 for limit, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
+    gc.collect()
     used = int(open("/proc/self/statm").read().split()[field]) * resource.getpagesize()
     before = resource.getrlimit(limit)
     resource.setrlimit(limit, (used + 160 * 2**20, before[1]))

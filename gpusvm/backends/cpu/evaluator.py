@@ -1,6 +1,5 @@
 """Prediction on the CPU."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +12,13 @@ from gpusvm.backends.cpu.loops.products import add_expansion, add_expansion_of_v
 from gpusvm.backends.cpu.loops.readout import read_panels
 from gpusvm.backends.cpu.loops.simd import lanes_of
 from gpusvm.backends.cpu.loops.tiles import STRIP, Tile, new_tile
-from gpusvm.backends.cpu.neighbours import NearVectors
+from gpusvm.backends.cpu.neighbours import find_cells, neighbourhoods_of
 from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
-from gpusvm.core.arrays import Array, Precision, padded_to, round_up
+from gpusvm.core.arrays import Array, Precision, round_up
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
+from gpusvm.core.neighbourhoods import VectorTour
 from gpusvm.core.readout import Reading, Readout, joined, read_on_host
 from gpusvm.runtime.threads import in_parallel
 
@@ -39,10 +39,12 @@ class CpuEvaluator(Evaluator):
         self._packing = packing_for(vectors, self._kernel, self._origin, self._is_sparse)
         self._precision, self._lanes = precision, lanes_of(precision)
         self._spare: dict[int, Tile] = {}  # by term
-        self._near: NearVectors | None = None
+        self._tour: VectorTour | None = None
         if is_local(self._kernel, vectors):
-            self._near = NearVectors(self._kernel, precision, self._prepare(vectors, np.float32))
-            expansion = _renumbered(expansion, self._near.order)
+            found = neighbourhoods_of(points := self._prepare(vectors, np.float32))
+            self._landmarks = gathered(points, found.landmarks)[0]
+            self._tour = VectorTour(found, self._kernel, precision, STRIP)
+            expansion = expansion.renumbered(self._tour.order)
         self._packed = self._packing and self._in_order(self._pack(vectors))
         if self._packed and np.isnan(self._packed.norms).any():
             self._packed = None
@@ -62,7 +64,7 @@ class CpuEvaluator(Evaluator):
         return self._in_order(self._prepare(self._vectors, self._precision))
 
     def _in_order(self, vectors: Points) -> Points:
-        return gathered(vectors, self._near.order)[0] if self._near else vectors
+        return gathered(vectors, self._tour.order)[0] if self._tour else vectors
 
     def _prepare(self, X: Matrix, precision: Precision) -> Points:
         rows = np.arange(X.shape[0], dtype=np.int32)
@@ -80,24 +82,25 @@ class CpuEvaluator(Evaluator):
         width //= 8 if X.dtype.itemsize == 1 else 1  # bytes take an eighth of the room
         chunk = max(_CHUNK_ELEMENTS // (width + self._n_outputs) // self._lanes, 1) * self._lanes
         parts: dict[int, Reading] = {}
-        order = None
-        if self._near and X.shape[0] >= _WORTH_LOCATING:
-            order, cells, near_strips = self._near.locate(self._prepare(X, np.float32))
+        located = None
+        if self._tour and X.shape[0] >= _WORTH_LOCATING:
+            rows, points = np.arange(X.shape[0], dtype=np.int32), self._prepare(X, np.float32)
+            located = self._tour.locate(find_cells(points, rows, self._landmarks))
 
         def run(start: int, stop: int) -> None:
             for a in range(start, stop, chunk):
                 some = slice(a, min(a + chunk, stop))
-                if order is None:
-                    parts[a] = self._read(X[some], readout, in_bulk=True)
-                    continue
-                near = near_strips[cells[padded_to(order[some], self._lanes)]]
-                near = np.logical_or.reduce(near.reshape(-1, self._lanes, near.shape[1]), axis=1)
-                parts[a] = self._read(X[order[some]], readout, True, near)
+                near = located.near(some, self._lanes) if located else _EVERY_STRIP
+                parts[a] = self._read(
+                    X[located.order[some] if located else some], readout, True, near
+                )
 
         cost = self._row_cost + (readout.n_classes**3 if readout.sigmoids.size else 0)
         in_parallel(run, X.shape[0], X.shape[0] * cost, self._lanes)
         reading = joined([parts[start] for start in sorted(parts)])
-        return reading if order is None else Reading(*(each[np.argsort(order)] for each in reading))
+        if located is None:
+            return reading
+        return Reading(*(each[np.argsort(located.order)] for each in reading))
 
     def _read(
         self, X: Matrix, readout: Readout, in_bulk: bool = False, near: Array = _EVERY_STRIP
@@ -160,9 +163,3 @@ class CpuEvaluator(Evaluator):
         with np.errstate(over="ignore", invalid="ignore"):  # a far-off row is then not safe
             errors = values[:, : len(base)] * (base + slope * row_points.norms[:, None])
             return out, np.einsum("ij,ij->i", errors, errors)
-
-
-def _renumbered(model: Expansion, order: Array) -> Expansion:
-    """Return the model with its terms and error factors renumbered, for vectors in this order."""
-    factors = None if model.error_factors is None else model.error_factors[order]
-    return replace(model, term_vectors=np.argsort(order)[model.term_vectors], error_factors=factors)

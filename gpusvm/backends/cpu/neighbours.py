@@ -8,12 +8,10 @@ import numpy as np
 from gpusvm.backends.cpu.loops.cells import add_near, assign_cells
 from gpusvm.backends.cpu.loops.points import Points, gathered, value_cost
 from gpusvm.backends.cpu.loops.products import store_values
-from gpusvm.backends.cpu.loops.simd import (
-    lanes_of,
-)
-from gpusvm.backends.cpu.loops.tiles import STRIP, new_tile
+from gpusvm.backends.cpu.loops.simd import lanes_of
+from gpusvm.backends.cpu.loops.tiles import new_tile
 from gpusvm.backends.cpu.values import KernelValues
-from gpusvm.core.arrays import Array, Precision, offsets_of, padded_to, round_up
+from gpusvm.core.arrays import Array, offsets_of, padded_to, round_up
 from gpusvm.core.kernel import LINEAR, Kernel
 from gpusvm.core.neighbourhoods import Cells, Neighbourhoods, find_neighbourhoods, rounding_of
 from gpusvm.runtime.threads import in_parallel
@@ -109,33 +107,3 @@ def near_visitors(
     cells, order = find_cells(guests, everyone, gathered(own, found.landmarks)[0]), np.argsort(tour)
     near = found.near(values.kernel, values.dtype.type, cells).T[np.ix_(order, order)]
     return NearValues(values, tour[found.cells.of_rows], near, (visitors, tour[cells.of_rows]))
-
-
-class NearVectors:
-    """A model's vectors in the order of a tour, and the strips of them that rows are near."""
-
-    def __init__(self, kernel: Kernel, precision: Precision, points: Points) -> None:
-        """``points`` are the vectors in float32."""
-        self._kernel, self._precision = kernel, precision
-        self._found = found = neighbourhoods_of(points)
-        self._landmarks, places = (
-            gathered(points, found.landmarks)[0],
-            found.tour(0)[found.cells.of_rows],
-        )
-        self.order = np.argsort(places, kind="stable").astype(np.int32)
-        firsts = np.arange(0, len(places), STRIP)
-        ends = np.minimum(firsts + STRIP, len(places))
-        self._spans = places[self.order[firsts]], places[self.order[ends - 1]] + 1
-
-    def locate(self, rows: Points) -> tuple[Array, Array, Array]:
-        """Place float32 rows among the vectors.
-
-        Returns their order along the tour, their cells, and a (cells, strips) mask of the vectors
-        that are near each cell.
-        """
-        found = self._found
-        cells = find_cells(rows, np.arange(len(rows.norms), dtype=np.int32), self._landmarks)
-        near = found.near(self._kernel, self._precision, cells)[:, np.argsort(found.tour(0))]
-        before = np.pad(near.cumsum(axis=1, dtype=np.int16), ((0, 0), (1, 0)))
-        order = np.argsort(found.tour(0)[cells.of_rows], kind="stable")
-        return order, cells.of_rows, before[:, self._spans[1]] > before[:, self._spans[0]]

@@ -144,8 +144,8 @@ def _update(device: Device, variant: Variant) -> None:
 @_checks("cells.cu")
 def _cells(device: Device, variant: Variant) -> None:
     X = _rows(variant.layout)
-    points, norms = _points(device, X, variant), np.square(X).sum(axis=1)
-    found = neighbourhoods_of(device, points, norms, X.shape[1], with_leads=True)
+    found = neighbourhoods_of(device, _points(device, X, variant), X, with_leads=True)
+    assert found, "wrong norms"
     cells, landmarks = found.cells, X[found.landmarks]
     nearest, leads = reference.cells(X, landmarks)
     assert_array_equal(cells.of_rows, nearest, "wrong cells")

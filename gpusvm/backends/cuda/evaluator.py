@@ -7,6 +7,7 @@ import numpy as np
 
 from gpusvm.backends.cuda.device import Device
 from gpusvm.backends.cuda.first_use import for_tensor_prediction
+from gpusvm.backends.cuda.neighbours import cells_among, neighbourhoods_of
 from gpusvm.backends.cuda.points import (
     THREADS,
     PlacedRows,
@@ -17,11 +18,13 @@ from gpusvm.backends.cuda.points import (
 )
 from gpusvm.backends.cuda.readout import start_readout
 from gpusvm.backends.cuda.tuning import slice_count
+from gpusvm.backends.locality import is_local
 from gpusvm.backends.protocol import Evaluator
-from gpusvm.core.arrays import Array, Precision
+from gpusvm.core.arrays import Array, Precision, offsets_of
 from gpusvm.core.data import Matrix
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.library import NUMPY
+from gpusvm.core.neighbourhoods import Located, VectorTour
 from gpusvm.core.readout import (
     PLAIN,
     VALUES,
@@ -35,6 +38,7 @@ from gpusvm.core.readout import (
 _BLOCKS_PER_MULTIPROCESSOR = 4  # in a chunk
 _BYTES_PER_TERM = 24
 _LEAST_CHUNK_BYTES = 1 << 23  # a smaller copy is not worth hiding
+_LEAST_LOCATED_BYTES = 1 << 29  # to locate a chunk has a fixed cost, and a larger one skips more
 _VALUES_ON_THE_HOST = 1 << 22
 
 
@@ -102,17 +106,20 @@ class PlacedTerms:
             "n_outputs": expansion.n_outputs,
         }
 
-    def start(self, rows: Points, readout: Readout = PLAIN) -> Callable[[], Reading]:
-        """Queues the work, and returns what waits for it."""
+    def start(
+        self, rows: Points, readout: Readout = PLAIN, located: Located | None = None
+    ) -> Callable[[], Reading]:
+        """Queue the work, and return what waits for it. ``located`` rows skip far vectors."""
         device, n_rows, n_outputs = self._device, rows.norms.size, self._model["n_outputs"]
         tile, variant = rows.tile, rows.variant
         down, across = -(-n_rows // tile.rows), -(-self._model["n_vectors"] // tile.columns)
-        slices = slice_count(device.card, down, across)
+        slices = 1 if located else slice_count(device.card, down, across)
         if slices > 1:
             slices = max(min(slices, device.free_bytes() // (32 * (n_outputs + 1) * n_rows)), 1)
         values = {
             **self._model,
-            **{f"row_{name}": value for name, value in rows._asdict().items()},
+            **rows.as_rows(),
+            **_near_tiles(device, located, tile.rows),
             "n_rows": n_rows,
             "slices": slices,
             "out": device.empty(slices * (n_outputs + 1) * n_rows, np.float64),
@@ -139,6 +146,17 @@ class PlacedTerms:
         return fetch
 
 
+def _near_tiles(device: Device, located: Located | None, height: int) -> dict[str, Any]:
+    """The lists that predict.cu describes."""
+    if located is None:
+        return dict.fromkeys(("order", "tile_starts", "tiles"))
+    near = located.near(slice(None), height)
+    near[:, -1] = True
+    lists = {"order": located.order, "tile_starts": offsets_of(near.sum(axis=1))}
+    lists["tiles"] = np.nonzero(near)[1]
+    return {name: device.upload(each.astype(np.int32)) for name, each in lists.items()}
+
+
 class _PlacedModel:
     def __init__(
         self, device: Device, expansion: Expansion, precision: Precision, origin: Array
@@ -148,14 +166,23 @@ class _PlacedModel:
         self._term, split = kernel.term, suits_tensor_cores(vectors, kernel, precision)
         tile = device.tuning.prediction_tile if split else None
         self._tensor_tile = tile if tile and device.may_use(for_tensor_prediction(tile)) else None
-        points = self._prepare(PlacedRows(device, vectors, kept=False))
-        self._tile, self._terms = points.tile, PlacedTerms(device, points, expansion)
+        placed, self._tour = PlacedRows(device, vectors, kept=False), None
+        points = self._prepare(placed)
+        if is_local(kernel, vectors) and (
+            found := neighbourhoods_of(device, points, vectors, True)
+        ):
+            self._tour = tour = VectorTour(found, kernel, precision, points.tile.columns)
+            self._landmarks = np.argsort(tour.order)[found.landmarks].astype(np.int32)
+            del points
+            points, expansion = self._prepare(placed, tour.order), expansion.renumbered(tour.order)
+        self._points, self._terms = points, PlacedTerms(device, points, expansion)
+        self._filling = _BLOCKS_PER_MULTIPROCESSOR * device.card.multiprocessors * points.tile.rows
 
     def read(self, X: Matrix, readout: Readout) -> Reading:
         device, n_rows = self._device, X.shape[0]
         row_bytes = 3 * bytes_per_point(X, np.float64) + 16 * (self._n_outputs + 2)
-        filling = _BLOCKS_PER_MULTIPROCESSOR * device.card.multiprocessors * self._tile.rows
-        wanted = filling * -(-_LEAST_CHUNK_BYTES // (filling * row_bytes))
+        least = _LEAST_LOCATED_BYTES if self._tour else _LEAST_CHUNK_BYTES
+        wanted = self._filling * -(-least // (self._filling * row_bytes))
         chunk = max(min(wanted, device.free_bytes() // 2 // row_bytes, n_rows), 1)
         parts: list[Reading] = []
         while True:
@@ -170,15 +197,22 @@ class _PlacedModel:
     def _evaluate(self, X: Matrix, readout: Readout, chunk: int, parts: list[Reading]) -> None:
         """Add the rows that ``parts`` lacks. A chunk goes up while the one before is computed."""
         device, done = self._device, sum(len(each.squared_errors) for each in parts)
-        placed = PlacedRows(device, X[done : done + chunk])
+        placed = PlacedRows(device, some := X[done : done + chunk])
         for start in range(done + chunk, X.shape[0] + chunk, chunk):
             rows = self._prepare(placed)
-            fetch = self._terms.start(rows, readout)
+            fetch = self._terms.start(rows, readout, self._locate(rows, some))
             spent = placed  # to free memory is to wait for the device, so not yet
             if start < X.shape[0]:
-                placed = PlacedRows(device, X[start : start + chunk])
+                placed = PlacedRows(device, some := X[start : start + chunk])
             parts.append(fetch())
             del rows, fetch, spent
 
-    def _prepare(self, placed: PlacedRows) -> Points:
-        return placed.prepare(self._origin, self._real, None, self._tensor_tile, self._term)
+    def _locate(self, rows: Points, X: Matrix) -> Located | None:
+        """Rows too few to fill the card would take longer to locate than to compute in full."""
+        if self._tour is None or X.shape[0] < self._filling:
+            return None
+        cells = cells_among(self._device, rows, X, self._points, self._landmarks)
+        return self._tour.locate(cells) if cells else None
+
+    def _prepare(self, placed: PlacedRows, picks: Array | None = None) -> Points:
+        return placed.prepare(self._origin, self._real, picks, self._tensor_tile, self._term)

@@ -81,12 +81,14 @@ def for_job(kind: str, X: Matrix, columns: float, tuning: Tuning) -> list[Progra
 
 def every_program(tuning: Tuning) -> list[Program]:
     """List all programs that a card with these sizes can be asked to run."""
-    return [
+    programs = [
         program
         for tile, predicts in [(tuning.tensor_tile, False), (tuning.prediction_tile, True)]
         for program in all_programs([tile] if tile else [])
-        if (program.file == "predict.cu") == predicts and (tile or program.file != "split.cu")
+        if (program.file == "cells.cu" or (program.file == "predict.cu") == predicts)
+        and (tile or program.file != "split.cu")
     ]
+    return list(dict.fromkeys(programs))
 
 
 def _on(X: Matrix, real: Precision, tile: Tile | None, *files: str) -> list[Program]:

@@ -26,46 +26,81 @@ _SAFE_NORMS = 1e-30, 1e30
 _SIGN = np.uint32(1 << 31)
 
 
+class CellFinder:
+    """Finds the cells of some points, the rows, around landmarks that are among the columns."""
+
+    def __init__(
+        self, device: Device, rows: Points, columns: Points, norms: Array, rounding: float
+    ) -> None:
+        """``norms`` are the rows'."""
+        self._device, self._norms, self._rounding = device, norms, rounding
+        self._points, self._variant = {**columns._asdict(), **rows.as_rows()}, rows.variant
+        self._nearest = device.empty(len(norms), np.uint64)
+
+    def cells(self, landmarks: Array) -> Cells:
+        """They have no leads yet."""
+        self._device.write(self._nearest, np.zeros(len(self._norms), np.uint64))
+        self._launch(None, landmarks, self._nearest, None)
+        cells, keys = self._device.download(self._nearest).view(np.uint32).reshape(-1, 2).T
+        remoteness = self._norms - np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float32)
+        return Cells((~cells).astype(np.int16), np.zeros((1, 1)), remoteness, self._rounding)
+
+    def with_leads(self, cells: Cells, landmarks: Array) -> Cells:
+        """``cells`` are the last that were found."""
+        return cells._replace(leads=self._leads(None, landmarks, self._nearest))
+
+    def distances(self, landmarks: Array) -> Array:
+        """The landmarks' distances are their leads, if each is taken as its own cell."""
+        keys = self._norms[landmarks].astype(np.float32).view(np.uint32) | _SIGN
+        own = np.column_stack([~np.arange(len(keys), dtype=np.uint32), keys]).view(np.uint64)
+        return self._leads(landmarks, landmarks, self._device.upload(own))
+
+    def _leads(self, picks: Array | None, landmarks: Array, nearest: Buffer) -> Array:
+        leads = self._device.upload(np.full(len(landmarks) ** 2, np.inf, np.float32).view(np.int32))
+        self._launch(picks, landmarks, nearest, leads)
+        return self._device.download(leads).view(np.float32).reshape(len(landmarks), -1)
+
+    def _launch(
+        self, picks: Array | None, landmarks: Array, nearest: Buffer, leads: Buffer | None
+    ) -> None:
+        device, tile = self._device, self._variant.tile
+        values = {**self._points, "landmarks": device.upload(landmarks), "nearest": nearest}
+        values |= {"picks": None if picks is None else device.upload(picks), "leads": leads}
+        values |= {"n_rows": nearest.size, "n_cells": len(landmarks)}
+        grid = (-(-nearest.size // tile.rows), 1)
+        device.launch("find_cells", grid, tile.threads, values, self._variant, tile.shared_bytes)
+
+
+def _finder(device: Device, rows: Points, columns: Points, X: Matrix) -> CellFinder | None:
+    """``X`` holds the rows. Returns None if their distances are beyond the range of float32."""
+    norms = device.download(rows.norms)
+    if not _SAFE_NORMS[0] < (largest := float(norms.max())) < _SAFE_NORMS[1]:
+        return None
+    longest_sum = max(int(np.diff(X.indptr).max()) if issparse(X) else X.shape[1], CHUNK)
+    return CellFinder(device, rows, columns, norms, rounding_of(largest, longest_sum))
+
+
 def neighbourhoods_of(
-    device: Device, points: Points, norms: Array, longest_sum: int, with_leads: bool
-) -> Neighbourhoods:
-    """Divide the points into neighbourhoods.
+    device: Device, points: Points, X: Matrix, with_leads: bool
+) -> Neighbourhoods | None:
+    """Divide X's points into neighbourhoods, if float32 can hold their distances.
 
     The leads are found only on request, since only skipping needs them.
     """
-    tile, rounding = points.tile, rounding_of(float(norms.max()), longest_sum)
-    nearest = device.empty(len(norms), np.uint64)
-
-    def launch(picks: Array | None, landmarks: Array, found: Buffer, leads: Buffer | None) -> None:
-        values = {**points._asdict(), "landmarks": device.upload(landmarks), "nearest": found}
-        values |= {"picks": None if picks is None else device.upload(picks), "leads": leads}
-        values |= {"n_rows": found.size, "n_cells": len(landmarks)}
-        grid = (-(-found.size // tile.rows), 1)
-        device.launch("find_cells", grid, tile.threads, values, points.variant, tile.shared_bytes)
-
-    def find_leads(picks: Array | None, landmarks: Array, found: Buffer) -> Array:
-        leads = device.upload(np.full(len(landmarks) ** 2, np.inf, np.float32).view(np.int32))
-        launch(picks, landmarks, found, leads)
-        return device.download(leads).view(np.float32).reshape(len(landmarks), -1)
-
-    def find_cells(_everyone: Array, landmarks: Array) -> Cells:
-        device.write(nearest, np.zeros(len(norms), np.uint64))
-        launch(None, landmarks, nearest, None)
-        cells, keys = device.download(nearest).view(np.uint32).reshape(-1, 2).T
-        nearness = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float32)
-        return Cells((~cells).astype(np.int16), np.zeros((1, 1)), norms - nearness, rounding)
-
-    def find_distances(landmarks: Array) -> Array:
-        """The landmarks' distances are their leads, if each is taken as its own cell."""
-        keys = norms[landmarks].astype(np.float32).view(np.uint32) | _SIGN
-        own = np.column_stack([~np.arange(len(keys), dtype=np.uint32), keys]).view(np.uint64)
-        return find_leads(landmarks, landmarks, device.upload(own))
-
-    found = find_neighbourhoods(find_cells, find_distances, len(norms))
+    if not (finder := _finder(device, points, points, X)):
+        return None
+    found = find_neighbourhoods(lambda _, each: finder.cells(each), finder.distances, X.shape[0])
     if not with_leads:
         return replace(found, n_tours=_FEW_TOURS)
-    leads = find_leads(None, found.landmarks, nearest)
-    return replace(found, cells=found.cells._replace(leads=leads))
+    return replace(found, cells=finder.with_leads(found.cells, found.landmarks))
+
+
+def cells_among(
+    device: Device, rows: Points, X: Matrix, columns: Points, landmarks: Array
+) -> Cells | None:
+    """Find the cells of X's points around other points' landmarks, if float32 can."""
+    finder = _finder(device, rows, columns, X)
+    return finder.with_leads(finder.cells(landmarks), landmarks) if finder else None
 
 
 class Near(NamedTuple):
@@ -122,16 +157,9 @@ class Neighbours:
 
     def find(self, kernel: Kernel, points: Points) -> Neighbourhoods | None:
         """Return the neighbourhoods, or None if the distances are beyond the range of float32."""
-        local, X = self.is_local(kernel), self._X
+        local = self.is_local(kernel)
         if self._found is None or (local and not self._has_leads):
-            if (
-                not _SAFE_NORMS[0]
-                < (norms := self._device.download(points.norms)).max()
-                < _SAFE_NORMS[1]
-            ):
-                return None
-            longest_sum = max(int(np.diff(X.indptr).max()) if issparse(X) else X.shape[1], CHUNK)
-            self._found = neighbourhoods_of(self._device, points, norms, longest_sum, local)
+            self._found = neighbourhoods_of(self._device, points, self._X, local)
             self._has_leads = local
         return self._found
 

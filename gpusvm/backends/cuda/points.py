@@ -1,7 +1,7 @@
 """Data rows on the device, prepared for the kernels. See points.cuh."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -36,6 +36,10 @@ class Points(NamedTuple):
     @property
     def variant(self) -> Variant:
         return Variant(self.norms.dtype.type, self.values.dtype.type, self.layout, self.tile)
+
+    def as_rows(self) -> dict[str, Any]:
+        """Return the arguments of a kernel whose rows are these points, and its columns others."""
+        return {f"row_{name}": value for name, value in self._asdict().items()}
 
 
 def warp_grid(n_warps: int) -> int:

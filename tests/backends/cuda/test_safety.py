@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from gpusvm import SVC, SVR, LinearSVC
-from gpusvm.backends import memory, reference
+from gpusvm.backends import reference
 from gpusvm.backends.choice import open_backend
 from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
@@ -21,6 +21,7 @@ from gpusvm.backends.protocol import Product
 from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import PRECOMPUTED, Kernel
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
+from gpusvm.runtime import memory
 from gpusvm.solver.solve import Settings, Solver
 from tests.support import (
     KERNELS,

@@ -26,7 +26,7 @@ def products_of(device, shape, n_rows, real):
     chosen = SHAPES[shape](np.arange(n_rows)[:, None], random.random((n_rows, WIDTH)))
     X = (random.normal(size=chosen.shape) * chosen).astype(np.float32)
     points = PlacedRows(device, sparse.csr_array(X)).prepare(X[0], real)
-    table = RowCache(device, KERNELS["linear"], points, n_rows, whole=True).table
+    table = RowCache(device, KERNELS["linear"], points, n_rows, whole=True).matrix
     return X, device.download(table).reshape(n_rows, -1)[:, :n_rows]
 
 

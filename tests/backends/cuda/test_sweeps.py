@@ -1,5 +1,7 @@
 """Fits by neighbourhood on CUDA: several blocks in a round, and skipped values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,11 +11,14 @@ import gpusvm
 from gpusvm import SVC
 from gpusvm.backends import reference
 from gpusvm.backends.choice import open_backend
+from gpusvm.backends.cuda import evaluator
 from gpusvm.backends.cuda.sweeps import CudaSweeper
 from gpusvm.backends.locality import CYCLE, Prices, next_limit, sweep_for
 from gpusvm.backends.protocol import Product
+from gpusvm.core.expansion import Expansion
 from gpusvm.core.kernel import RBF, Kernel
-from gpusvm.core.neighbourhoods import FLOORS
+from gpusvm.core.neighbourhoods import FLOORS, Located
+from gpusvm.core.readout import PLAIN
 from tests.support import NAMES, assert_exact, random_state_of, sweep_small_problems
 
 LOCAL, SMOOTH = 100.0, 2.0  # gammas
@@ -122,3 +127,35 @@ def test_distances_beyond_float32_take_ordinary_rounds(blocks, unit):
     X, y = strip(240)
     assert_exact(SVC(gamma=LOCAL / unit**2, tol=0.1, device="cuda").fit(X * unit, y), X * unit, y)
     assert not blocks
+
+
+@pytest.mark.parametrize(
+    ("form", "n_features", "precision"),
+    [(np.asarray, 2, np.float64), (np.asarray, 12, np.float32), (sparse.csr_array, 3, np.float32)],
+)
+def test_a_prediction_skips_far_vectors_once_its_rows_fill_the_card(
+    gpu, monkeypatch, stay_sparse, form, n_features, precision
+):
+    sweep_small_problems(monkeypatch)
+    monkeypatch.setattr(evaluator, "_BLOCKS_PER_MULTIPROCESSOR", 1)
+    visited, locate = [], Located.near
+    monkeypatch.setattr(
+        Located, "near", lambda *given: visited.append(locate(*given)) or visited[0]
+    )
+    X, rng = strip(1250, n_features)[0], np.random.default_rng(0)
+    rows, terms = X[700:], np.nonzero(rng.random((700, 2)) < 0.7)
+    weights, factors = rng.normal(size=len(terms[0])), rng.random((700, 2))
+    model = Expansion(Kernel(RBF, LOCAL), form(X[:700]), 2, *terms, weights, None, factors)
+    read = open_backend("cuda").evaluator(model, precision).read
+    if gpu.card.multiprocessors > 4:
+        rows = np.tile(rows, (gpu.card.multiprocessors, 1))
+    values, errors = read(form(rows), PLAIN)
+    assert visited[0].mean() < 0.7
+    tolerance = 1e-10 if precision is np.float64 else 5e-3  # sparse rows are not centred
+    assert_allclose(
+        values, reference.evaluate(replace(model, vectors=X[:700]), rows), rtol=0, atol=tolerance
+    )
+    few = read(form(rows[:9]), PLAIN)
+    assert len(visited) == 1
+    assert_allclose(few.result, values[:9], rtol=0, atol=1e-14)
+    assert_allclose(few.squared_errors, errors[:9], rtol=1e-12)
