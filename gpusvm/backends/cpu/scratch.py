@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gpusvm.backends.cpu.costs import COSTS
 from gpusvm.backends.cpu.loops.lazy_block import Source, fetch_rows
 from gpusvm.backends.cpu.loops.simd import aligned_empty
 from gpusvm.backends.cpu.store import Store, StoredValues, read_cost
@@ -63,7 +64,9 @@ class Scratch:
             return values
         demand = Demand(len(rows), 0, q if size > whole else 0, is_local)
         capacity = self._spare_values // round_up(len(rows), values.lanes)
-        costs = values.cost, read_cost(values.dtype, is_shared=False)
+        # One problem reads a kernel row only a few times, so its writing counts in full.
+        writing = COSTS.write_byte * values.dtype.itemsize
+        costs = values.cost, read_cost(values.dtype, is_shared=False) + writing
         if plan_storage(demand, capacity, *costs) is Storage.NOTHING:
             return values
         if (old := self._store) is None or not np.array_equal(old.rows, rows):
