@@ -87,7 +87,7 @@ def _large_jobs(random: np.random.Generator) -> Iterator[Job]:
     kinds = list(_kinds_of_data(random))
     for X, parameters in kinds:
         yield partial(_fit_and_predict, X, 2, **parameters)
-    yield partial(_linear, [X for X, _ in kinds[:3]])
+    yield partial(_linear, [kinds[0][0].astype(np.float32), *(X for X, _ in kinds[:3])])
     # Many small problems: by now, the other process has their loops.
     for X, parameters in kinds:
         yield partial(_fit_and_predict, X, X.shape[0] // 600 + 1, **parameters)

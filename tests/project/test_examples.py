@@ -26,6 +26,7 @@ CLAIMS = {
 @pytest.mark.parametrize("name", sorted(each.stem for each in (ROOT / "examples").glob("*.py")))
 def test_the_example_shows_what_it_says(name, monkeypatch):
     matplotlib.use("agg")
+    pyplot.close("all")  # those of earlier tests
     monkeypatch.setattr(pyplot, "show", lambda: None)
     variables = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     (number,) = pyplot.get_fignums()

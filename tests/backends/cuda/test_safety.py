@@ -18,11 +18,15 @@ from gpusvm.backends.cuda import backend as cuda_backend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.array import CudaArray
 from gpusvm.backends.protocol import Product
+from gpusvm.cluster.matrix import ClusterMatrix
+from gpusvm.cluster.rows import ShardedRows
+from gpusvm.cluster.team import ThreadTeam
 from gpusvm.core.expansion import Expansion
-from gpusvm.core.kernel import PRECOMPUTED, Kernel
+from gpusvm.core.kernel import PRECOMPUTED, RBF, Kernel
 from gpusvm.core.readout import PROBABILITIES, SCORES, WINNERS, Readout
 from gpusvm.runtime import memory
 from gpusvm.solver.solve import Settings, Solver
+from gpusvm.training.kernel_setup import Solvers
 from tests.support import (
     KERNELS,
     assert_exact,
@@ -133,6 +137,27 @@ def sweeps_of_a_local_kernel(monkeypatch):
         assert_exact(model.set_params(device="cuda", gamma=150, tol=0.05).fit(X, target), X, target)
 
 
+def fit_as_a_worker(monkeypatch):
+    sweep_small_problems(monkeypatch)
+    monkeypatch.setattr("gpusvm.cluster.matrix._SMALL", 0)
+    X, y = blobs(131, separation=2)
+    rows = ShardedRows(ThreadTeam(X, ["cuda", "cpu"], None))
+    monkeypatch.setattr(Solvers, "_new_matrix", lambda _, kernel: ClusterMatrix(rows, kernel))
+    assert_exact(SVC(device="cpu", tol=0.05).fit(X, y), X, y)
+
+
+def prediction_that_skips(monkeypatch):
+    sweep_small_problems(monkeypatch)
+    monkeypatch.setattr("gpusvm.backends.cuda.evaluator._BLOCKS_PER_MULTIPROCESSOR", 1)
+    backend, rng, each = open_backend("cuda"), np.random.default_rng(0), np.arange(203)
+    model = Expansion(Kernel(RBF, 9.0), 30 * rng.random((203, 1)), 1, each, 0 * each, np.cos(each))
+    evaluator = backend.evaluator(model, np.float64)
+    evaluator.read(model.vectors[:1], Readout())
+    X = 30 * rng.random((evaluator._whole._filling + 3, 1))
+    assert evaluator._whole._tour
+    assert_allclose(evaluator.read(X, Readout()).result, reference.evaluate(model, X), 0, 1e-9)
+
+
 def votes_and_probabilities(monkeypatch):
     """Warps take several rows each, and lanes several classes."""
     monkeypatch.setattr("gpusvm.backends.cuda.readout._COUPLING_WARPS", 0)
@@ -186,6 +211,8 @@ SCENARIOS = [
     linear_models,
     rows_on_the_device,
     float32_fit_with_levels,
+    fit_as_a_worker,
+    prediction_that_skips,
 ]
 
 
