@@ -143,7 +143,7 @@ def counts_of(job: Job, account: Account) -> Counts:
     }
     if f"steps_{job.name}" in LIMITS:
         counts[f"steps_{job.name}"] = account["serial_steps"]
-    if job.name == "w8a":
+    if job.name in ("w8a", "fashion-2") and "rows_per_support_vector" in account:
         counts["rows_per_support_vector"] = account["rows_per_support_vector"]
     return counts | {name: count for name, count in account.items() if "_per_round" in name}
 
