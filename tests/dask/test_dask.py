@@ -455,7 +455,7 @@ def test_a_worker_computes_on_its_gpu(emulate):
         model = SVC(device="cuda").fit(chunked(X), y)
         eventually(lambda: not open_shards(client))
     assert model.device_ == device.name
-    assert device.log.count(("upload", X.nbytes)) >= 1
+    assert device.log.count(("upload", X.nbytes)) == 1
     assert device.launches()["update"] > 0
     assert_exact(model.set_params(device="cpu"), X, y)
 

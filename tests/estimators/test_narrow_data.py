@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import sparse
 
 import gpusvm
 from gpusvm import SVC, LinearSVC
+from gpusvm.backends.cpu import evaluator
 from gpusvm.core.data import as_dense
 
 
@@ -26,6 +28,21 @@ def test_narrow_rows_give_the_values_of_wide_ones(device, kernel, density):
         model = SVC(kernel=kernel, C=1 / top**2 if kernel == "linear" else 1, device="cpu")
         model.fit(X, np.arange(len(X)) % 2).set_params(device=device)
         assert_array_equal(model.decision_function(X[:20]), model.decision_function(X[:20] * 1.0))
+
+
+@pytest.mark.parametrize("kernel", ["tanimoto", "minmax", "chi2", "cosine"])
+@pytest.mark.parametrize(("n_vectors", "width"), [(40, 45), (15, 8100), (40, 4100)])
+def test_packed_bits_give_the_same_values(kernel, n_vectors, width, monkeypatch):
+    """The last model is evaluated in float32. Full rows fill the counters, and look like NaN."""
+    X, pack = fingerprints(n_vectors + 33, width, density=0.4), Mock(wraps=evaluator.pack)
+    X[[0, -1]], X[[1, -2]] = True, False
+    monkeypatch.setattr(evaluator, "pack", pack)
+    model = SVC(kernel=kernel, C=0.1).fit(X[:n_vectors], np.arange(n_vectors) % 2)
+    expected = model.decision_function(X * 1.0)
+    for rows in (X, X.astype(np.int8)):
+        pack.reset_mock()
+        assert_array_equal(model.decision_function(rows), expected)
+        assert pack.called == (width > 45)  # so few bits are faster unpacked
 
 
 @pytest.mark.usefixtures("stay_sparse")
